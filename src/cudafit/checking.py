@@ -13,6 +13,7 @@ from cudafit.facts.cuda import toolkits_for
 from cudafit.facts.frameworks import framework_of
 from cudafit.host.choose import running, set_aside_gpuless
 from cudafit.index.urls import redacted
+from cudafit.inputs.classify import as_installs
 from cudafit.inputs.fetching import Fetching, System
 from cudafit.inputs.locked import kept_report, locked_identity
 from cudafit.inputs.opening import (
@@ -22,7 +23,7 @@ from cudafit.inputs.opening import (
     open_declared,
     packages_in,
 )
-from cudafit.model.artifact import Artifact
+from cudafit.model.artifact import Artifact, Package
 from cudafit.model.errors import CudafitError
 from cudafit.model.faults import Fault
 from cudafit.model.findings import Finding, Report, Result, Trial, verdict_of, worst
@@ -34,6 +35,7 @@ from cudafit.model.versions import Version
 from cudafit.remedies.findings import finding_of
 from cudafit.rules.case import Judgement, driver_cuda
 from cudafit.rules.declared import as_declared
+from cudafit.rules.gpu.use import package_uses_cuda
 from cudafit.rules.judge import judge
 from cudafit.rules.libraries.links import is_on
 from cudafit.rules.live import compare, surprises
@@ -69,7 +71,7 @@ def _open_for(
     """What is not downloaded yet differs by system. Reports refer to artifacts by unique names."""
     taken: set[str] = set()
     parts: list[Name | None] = [] if names else [None]
-    for given in dict.fromkeys(names):
+    for given in dict.fromkeys(as_installs(names)):
         declared = list(open_declared(given, systems, fetching))
         parts += built_parts(given) if declared else packages_in(given)
         for opened in declared:
@@ -221,18 +223,28 @@ def report_of(
 
 
 def _try_live(artifact: Artifact, target: Target, faults: list[Fault]) -> list[Trial]:
-    from cudafit.host.trials import run_trials
+    from cudafit.host.trials import run_trials, try_import
 
-    if not (
-        artifact.installed
-        and is_on(artifact, target)
-        and target.probe
-        and target.probe.system == "Linux"
-    ):
-        raise CudafitError(f"{artifact.name}: --live needs an environment on this Linux machine")
+    def uses_gpu(package: Package) -> bool:
+        """Whether it holds GPU code, or is chosen software that computes through a framework."""
+        is_required = any(package.name in other.requires for other in artifact.packages)
+        has_framework = any(map(framework_of, package.requires))
+        return bool(
+            package.framework or package_uses_cuda(package) or (has_framework and not is_required)
+        )
+
+    probe = target.probe if is_on(artifact, target) else None
+    is_here = artifact.installed and artifact.host and artifact.python
+    if not is_here or (artifact.os == "windows") != (os.name == "nt"):
+        raise CudafitError(f"{artifact.name}: --live needs an environment of this machine")
+    blamed = {fault.package for fault in faults if fault.severity == "error"}
+    on_gpu = (p for p in artifact.packages if uses_gpu(p) or p.name in blamed)
+    trials = [trial for package in on_gpu if (trial := try_import(artifact, package))]
+    if probe and probe.system == "Linux":
+        trials += run_trials(artifact)
     if not any(fault.cause == "no-gpu" for fault in faults) and not target.gpus:
         faults = [*faults, _no_gpu(artifact, target)]
-    return list(compare(list(run_trials(artifact)), faults))
+    return list(compare(trials, faults))
 
 
 def _judge_compilers(artifact: Artifact, target: Target) -> Iterator[Fault]:

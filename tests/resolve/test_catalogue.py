@@ -6,9 +6,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from cudafit.catalogue.ageing import is_outdated
-from cudafit.catalogue.lookup import as_reading
-from cudafit.catalogue.rows import READER, SHIPPED, Row, save, shelved_in
+from cudafit.catalogue.rows import READER, SHIPPED, shelved_in
 from cudafit.facts.frameworks import builds
 from cudafit.facts.releases import releases
 from cudafit.model.binary import Binary, CodeGroup, Entry, Linkage
@@ -105,51 +103,15 @@ def test_a_sibling_of_another_size_is_read(catalogued, publish):
 
 
 def test_a_row_from_an_older_reader_gives_way_to_its_wheel(index, catalogued, monkeypatch):
-    monkeypatch.setattr("cudafit.catalogue.ageing.READER", READER + 1)
+    monkeypatch.setattr("cudafit.catalogue.lookup.READER", READER + 1)
     assert catalogued("--python", "3.12").verdict == "fails"
     assert index.sent
-
-
-def test_a_users_row_with_no_reader_is_used(index, publish, cudafit, home, monkeypatch):
-    publish("app", "1.0", "sm_75")
-    cudafit("catalogue", "app")
-    (entry,) = shelved_in(home / "catalogue")
-    assert entry.load().reader == READER
-    save(replace(entry.load(), reader=1), home / "catalogue")
-    monkeypatch.setenv("CUDAFIT_CACHE", str(home / "empty"))
-    index.forget_traffic()
-    result = cudafit("check", "app", "--no-deps", *GTX, "--json")
-    assert (result.verdict, index.sent) == ("fails", {})
-
-
-@pytest.mark.parametrize(
-    ("wheels", "expected"),
-    [
-        ({"app": "libk.so"}, True),
-        ({"nvidia_nccl": "libnccl.so.2"}, True),
-        ({"nvidia_nccl": "libnccl.so.2", "torch": "libtorch.so"}, False),
-        ({"nvidia_nccl": "libnccl.so.2", "torch": "libtorch.so", "app": "libk.so"}, True),
-        ({"nvidia_cublas": "libcublas.so.12"}, False),
-        ({"torch": "libtorch.so"}, False),
-    ],
-)
-def test_where_reader_1_may_have_lost_the_libraries_opened_by_name(wheels, expected):
-    def stack(reader):
-        for name, soname in wheels.items():
-            linkage = Linkage(soname=soname, needed=("libnccl.so.2",))
-            binary = Binary(kind="library", linkage=linkage, code=(CodeGroup((), 1, 1),))
-            row = Row(reader=reader, wheel=name, sha256="", binaries={"/k": binary}, texts={})
-            yield name, as_reading(row)
-
-    first = next(iter(wheels))
-    assert is_outdated(first, dict(stack(1))) == expected
-    assert not is_outdated(first, dict(stack(READER)))
 
 
 def test_a_new_field_comes_with_a_new_reader():
     """Raise READER, then correct these numbers."""
     records = (Binary, Linkage, CodeGroup, Entry)
-    assert (READER, [len(record.__struct_fields__) for record in records]) == (3, [21, 12, 7, 4])
+    assert (READER, [len(record.__struct_fields__) for record in records]) == (4, [24, 12, 7, 4])
 
 
 def test_a_damaged_row_is_passed_over(index, catalogued, home):

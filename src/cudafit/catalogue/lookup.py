@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
-from cudafit.catalogue.rows import READER, SHIPPED, Row, Shelved, shelved
+from cudafit.catalogue.rows import READER, Row, Shelved, shelved
 from cudafit.files import cache
 from cudafit.files.zip_reading import Reading
 from cudafit.index.links import IndexFile
@@ -21,9 +21,8 @@ _MOST_DIFFERENCE = 0.02
 
 def catalogued(link: IndexFile, session: Session) -> Reading | None:
     for entry, listed in _candidates(link, session):
-        if (row := entry.load()) and f"sha256:{row.sha256}" in listed.digests:
-            # Every release that wrote a user's rows had reader 2, though the first did not say so.
-            row = replace(row, reader=max(row.reader, 1 if entry.path.parent == SHIPPED else 2))
+        row = entry.load()
+        if row and row.reader >= READER and f"sha256:{row.sha256}" in listed.digests:
             return as_reading(row if listed is link else _for_sibling(row, link.name))
     return None
 
@@ -37,14 +36,12 @@ def catalogued_wheel(reading: Reading) -> str | None:
     return reading.reader.split(" ", 2)[2] if reading.reader.startswith(_MARK) else None
 
 
-def catalogued_reader(reading: Reading) -> int:
-    return int(reading.reader.split()[1]) if catalogued_wheel(reading) else READER
-
-
 def as_reading(row: Row) -> Reading:
+    records = (text for path, text in row.texts.items() if path.endswith(".dist-info/RECORD"))
+    listed = ("/" + line.partition(",")[0] for text in records for line in text.splitlines())
     return Reading(
         reader=f"{_MARK}{row.reader} {row.wheel}",
-        files=tuple(sorted({*row.binaries, *row.texts})),
+        files=tuple(sorted({*row.binaries, *row.texts, *listed})),
         binaries=row.binaries,
         texts={path: text.encode() for path, text in row.texts.items()},
     )

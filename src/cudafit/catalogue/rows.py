@@ -15,8 +15,8 @@ from cudafit.model.errors import CudafitError
 
 SHIPPED = Path(__file__).parent / "wheels"
 FORMAT = 1
-READER = 3
-"""Raised by hand when a reading gains or corrects a fact. catalogue/ageing.py says which."""
+READER = 4
+"""Raised by hand when a reading gains or corrects a fact. Older rows give way to their wheels."""
 
 _HASH_IN_NAME = 12
 _FILE = re.compile(rf"(.+)\.([0-9a-f]{{{_HASH_IN_NAME}}})\.json\.zst")

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from cudafit.catalogue.rows import READER, Row
 from cudafit.facts.frameworks import framework_of, frameworks
 from cudafit.facts.libraries import family_of
-from cudafit.files.zip_reading import Reading
+from cudafit.files.zip_reading import Reading, is_source
 from cudafit.model.binary import Binary, CodeGroup
 from cudafit.model.symbols import gnu_hash
 
@@ -78,5 +78,8 @@ def _text(path: str, text: str, reading: Reading) -> str:
     if path.endswith(".dist-info/METADATA"):
         lines = list(filter(_KEPT_HEADER.match, lines[: [*lines, ""].index("")]))
     elif path.endswith(".dist-info/RECORD"):
+        # The Python files' names say which modules there are. Their text is fetched if need be.
+        sources = [f"{name[1:]},," for name in reading.files if is_source(name)]
         lines = [line for line in lines if "/" + line.partition(",")[0] in reading.binaries]
+        lines += sources
     return "".join(f"{line}\n" for line in lines)

@@ -7,6 +7,7 @@ from cudafit.report.printing import print_line
 _KINDS = {
     "binary": "installed binaries",
     "wheel": "wheels",
+    "python": "wheels' Python files",
     "layer": "image layers",
     "page": "index pages",
     "resolution": "resolved requirements",

@@ -61,8 +61,6 @@ def command(
     from cudafit.report.output import show_report
     from cudafit.report.progress import show_progress
 
-    if live and machine.given:
-        raise click.UsageError("--live runs things on this machine, so it takes no target")
     show_progress()
     targets = machine.targets(all_nodes=True)
     report = check_artifacts(

@@ -11,6 +11,8 @@ from cudafit.cli.target_options import Machine, target_options
 if TYPE_CHECKING:
     from cudafit.fix.repair import Repair
 
+_QUESTION = "\nMake these changes, and import the packages before and after to check them?"
+
 
 @click.command("fix")
 @click.argument("environment", required=False, type=click.Path(readable=False))
@@ -36,7 +38,9 @@ def command(
     """Repair an environment with the smallest change, check the result, and keep a way back.
 
     ENVIRONMENT is a virtual or conda environment; with none, the active one. cudafit shows its plan
-    and asks first. With no terminal to ask on and no --yes, it only shows the plan.
+    and asks first. It then imports what it
+    changed, and takes back a change that mended nothing.
+    With no terminal to ask on and no --yes, it only shows the plan.
 
     Exits as `check` would on the environment as it is left.
     """
@@ -58,7 +62,7 @@ def command(
         if not (yes and as_json):
             print_plan(plan, stderr=as_json)
             shown.append(plan)
-        return yes or click.confirm("\nMake these changes?", err=True)
+        return yes or click.confirm(_QUESTION, err=True)
 
     if undo:
         repair = fixing.undo(environment, target)

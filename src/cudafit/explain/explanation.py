@@ -6,6 +6,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cudafit.explain.advisories import known_issues
 from cudafit.explain.bug_report import reported_machine, reported_packages, values_of_packages
 from cudafit.explain.diagnosis import Diagnosis, diagnose
 from cudafit.explain.needs import catalogued_cuda
@@ -14,6 +15,7 @@ from cudafit.explain.scanner import Scan
 from cudafit.explain.traces import failing_package, is_in_traceback, system_values
 from cudafit.explain.wording import Told, cited, findings_of
 from cudafit.facts.causes import has_trait, root_cause_first
+from cudafit.facts.signatures import ADVISORY
 from cudafit.model.findings import Cause, Finding
 from cudafit.model.target import Target
 from cudafit.remedies.findings import about_machine
@@ -53,9 +55,11 @@ def explain(
     diagnoses = diagnose(scan.sightings, shared, partial(failing_package, scan.plain))
     faults = [finding for one in targets for finding in about_machine(judge_host(one), one)]
     in_doubt = any(len(one.causes) > 1 and not _confirming(one, faults) for one in diagnoses)
-    is_wanted = bool(environment) or (bool(diagnoses) and (always_check or in_doubt))
+    is_advised = any(s.match.signature.startswith(ADVISORY) for s in scan.sightings)
+    is_wanted = bool(environment) or (bool(diagnoses or is_advised) and (always_check or in_doubt))
     checked = list(check()) if check and is_wanted else None
     traced = [f for f in checked or () if f.package and is_in_traceback(f.package, scan.plain)]
+    issues = [Told(issue, []) for issue in known_issues(scan, shared, target, checked)]
     if environment and traced:
         checked = [f for f in checked or () if f in traced or not f.package]
     faults += checked or ()
@@ -75,6 +79,8 @@ def explain(
         findings += findings_of(diagnosis, target, scan.counts_are_exact)
     if environment:
         findings = _with_unspoken(findings, traced, where, diagnoses)
+    sure = [issue for issue in issues if issue.finding.severity == "error"]
+    findings = [*sure, *findings, *(issue for issue in issues if issue not in sure)]
     return Explanation(findings=_each_cause_once(findings))
 
 

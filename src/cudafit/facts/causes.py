@@ -18,6 +18,7 @@ Trait = Literal[
     "own-fault",
     "said-once",
     "stops-cuda",
+    "stops-import",
 ]
 C = TypeVar("C", bound=Conclusion)
 

@@ -1,11 +1,13 @@
 """What the frameworks load, and which builds of them are published."""
 
+import re
 from fnmatch import fnmatchcase
 from functools import cache
 
 from msgspec import Struct
 
 from cudafit.facts.loading import load_table
+from cudafit.model.binary import Binary
 from cudafit.model.versions import Version, parse_version
 
 
@@ -27,6 +29,7 @@ class Framework(Struct, frozen=True, forbid_unknown_fields=True):
     compiles: bool = False
     gpu_plugins: tuple[str, ...] = ()
     cpu_build_of: str | None = None
+    imported_after: str = ""
     variant_follows: str | None = None
     variant_variable: str | None = None
     serves: str = ""
@@ -81,6 +84,12 @@ def built_from_git() -> frozenset[str]:
 @cache
 def builds(framework: str) -> tuple[Build, ...]:
     return tuple(load_table("builds", _Builds).builds.get(framework, {}).values())
+
+
+def called_symbols(binary: Binary, framework: Framework) -> list[str]:
+    """Returns the symbols that a binary expects this framework to define."""
+    pattern = re.compile(rf"^(?:{framework.symbols}).*$", re.MULTILINE)
+    return [name for group in binary.linkage.imports for name in pattern.findall(group.names)]
 
 
 def matches_any(name: str, patterns: tuple[str, ...]) -> bool:

@@ -6,8 +6,9 @@ from functools import cache
 from msgspec import Struct
 
 from cudafit.facts.cuda import toolkits
+from cudafit.facts.frameworks import framework_of
 from cudafit.facts.loading import load_table
-from cudafit.facts.windows import is_dll, is_drivers
+from cudafit.facts.windows import is_dll, is_drivers, is_visual_cpp
 from cudafit.model.arch import Capability
 from cudafit.model.binary import Binary
 from cudafit.model.versions import Version, dotted, parse_version
@@ -18,6 +19,18 @@ _DLL = re.compile(
     r"([a-z]\w*?)(?:64)?(?:_([0-9]+)(?:_0|(?:\.[0-9]){2})?)?(?:[-.][0-9a-f]{8,32})*\.dll"
 )
 _DRIVER = re.compile(r"(libcuda|libcudadebugger|libnvcuvid|libnvoptix|libnvidia-[\w-]+)\.so\b")
+
+# Every Linux system that runs Python has these (PEP 599).
+_EVERYWHERE = (
+    "ld-linux", "libc.", "libm.", "libdl.", "librt.", "libpthread.", "libutil.", "libresolv.",
+    "libnsl.", "libmvec.", "libgcc_s.", "libstdc++.", "libz.", "libpython",
+)  # fmt: skip
+
+# Wheels may count on these too (PEP 599), though a slim image lacks them.
+_USUAL = (
+    "libX11.", "libXext.", "libXrender.", "libICE.", "libSM.", "libGL.", "libxcb.", "libexpat.",
+    "libglib-2.0.", "libgobject-2.0.", "libgthread-2.0.", "libatomic.", "libanl.", "libcrypt.",
+)  # fmt: skip
 
 # cublas64_92.dll is of CUDA 9.2, and cublas64_12.dll of CUDA 12.
 _FIRST_WITH_MINOR = 65
@@ -55,6 +68,11 @@ class Supplier(Struct, frozen=True, forbid_unknown_fields=True):
     pip: str = ""
     conda: str = ""
     apt: str = ""
+    title: str = ""
+
+    @property
+    def is_frameworks(self) -> bool:
+        return framework_of(self.pip) is not None
 
 
 class _Table(Struct, forbid_unknown_fields=True):
@@ -118,6 +136,20 @@ def library_of(soname: str | None) -> Library | None:
 
 def comes_with_driver(soname: str | None) -> bool:
     return bool(_DRIVER.match(soname or "")) or is_drivers(soname or "")
+
+
+def is_everywhere(soname: str) -> bool:
+    return soname.startswith(_EVERYWHERE) or is_visual_cpp(soname)
+
+
+def is_usual(soname: str) -> bool:
+    return soname.startswith(_USUAL)
+
+
+def may_be_the_systems(soname: str) -> bool:
+    """False for a framework's own library, which only its package can bring."""
+    supplier = suppliers().get(split_soname(soname)[0])
+    return not (supplier and supplier.is_frameworks)
 
 
 def is_cuda_driver(soname: str) -> bool:

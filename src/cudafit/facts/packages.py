@@ -12,12 +12,12 @@ from cudafit.model.artifact import Tool
 from cudafit.model.versions import leading_version
 
 _SPAN = r"([0-9]{1,2}\.[0-9])?-?([0-9]{1,2}\.[0-9])?"
-_Gpus = Annotated[str, Meta(pattern=rf"^{_SPAN}( {_SPAN})*$")]
+Gpus = Annotated[str, Meta(pattern=rf"^{_SPAN}( {_SPAN})*$")]
 
 
 class Choice(Struct, frozen=True, forbid_unknown_fields=True):
     files: str
-    gpus: _Gpus = "-"
+    gpus: Gpus = "-"
     instead_of: str = ""
     by_newest_gpu: bool = False
 
@@ -27,7 +27,7 @@ class Demands(Struct, frozen=True, forbid_unknown_fields=True):
     source: str
     since: str = "0"
     before: str = ""
-    gpus: _Gpus = "-"
+    gpus: Gpus = "-"
     feature: str = ""
     is_note: bool = False
     chooses: tuple[Choice, ...] = ()
@@ -43,6 +43,10 @@ class Demands(Struct, frozen=True, forbid_unknown_fields=True):
     cudnn: str = ""
     prebuilt: str = ""
     has_gpu_builds: str = ""
+    numpy_serves: str = ""
+    imports: tuple[str, ...] = ()
+    import_is_sound: bool = False
+    lists_names_in: tuple[str, ...] = ()
 
 
 class _Table(Struct, forbid_unknown_fields=True):

@@ -6,10 +6,14 @@ from typing import Any, Literal
 
 from msgspec import MsgspecError, Struct, convert, to_builtins
 
+from cudafit.facts.advisories import advisories
 from cudafit.facts.causes import CauseRow, causes, has_trait
 from cudafit.facts.loading import load_table
 from cudafit.model.errors import CudafitError
 from cudafit.model.findings import Cause
+
+ADVISORY = "advisory "
+"""The name of an advisory's signature starts with this."""
 
 _FAMILIES = (
     "driver",
@@ -131,6 +135,10 @@ def signatures() -> dict[str, Signature]:
     rows: dict[str, Signature] = {}
     for family in _FAMILIES:
         rows |= load_table(f"signatures-{family}", dict[str, Signature])
+    for name, advisory in advisories().items():
+        # They name no cause, since that depends on the versions: see explain/advisories.py.
+        messages = tuple(re.sub(r"[{}]", "...", message) for message in advisory.messages)
+        rows |= {ADVISORY + name: Signature(messages)} if messages else {}
     for name, row in rows.items():
         if unknown := _dangling(row, rows):
             raise CudafitError(f"signature {name} refers to {unknown[0]}, which no table has")

@@ -34,7 +34,7 @@ _PACKAGE = Path(__file__).parent.parent
 # The kinds that code above this layer makes. A preflight watches its own code.
 _MADE_IN = {
     **dict.fromkeys(("layer", "manifest"), ("images",)),
-    **dict.fromkeys(("conda", "driver", "stamp", "wheel"), ("packages",)),
+    **dict.fromkeys(("conda", "driver", "python", "stamp", "wheel"), ("packages",)),
     **dict.fromkeys(("default", "page", "resolution", "source"), ("index",)),
     "report": ("inputs",),
 }

@@ -23,6 +23,9 @@ _DESCRIPTION = re.compile(r"/[^/]+\.dist-info/(METADATA|RECORD|WHEEL)")
 # A GPU that lacks the bulk of a large library is told so without a list of its kernels.
 _SLOW_TO_NAME = 256 << 20
 
+Sources = dict[str, bytes]
+"""An archive's Python files by path, each packed."""
+
 _KernelNames = list[tuple[tuple[Entry, ...], list[str]]]
 
 
@@ -46,10 +49,22 @@ class Archive(NamedTuple):
     reopen: Callable[[], ZipTree]
     names_kernels: bool = True
     """False where that alone would have a whole wheel fetched."""
+    sources: Callable[[], Sources] | None = None
+    """Gets all of its Python at once, where a request for each file would be slow."""
 
 
 def is_description(path: str) -> bool:
     return _DESCRIPTION.fullmatch(path) is not None
+
+
+def is_source(path: str) -> bool:
+    """Whether an import may read this file. Tests are large, and nothing imports them."""
+    return path.endswith((".py", ".pyi", ".pth")) and "/tests/" not in path
+
+
+def read_sources(tree: ZipTree) -> Sources:
+    texts = ((path, tree.small_file(path)) for path, _ in tree.walk("/") if is_source(path))
+    return {path: cache.packed(text) for path, text in texts if text is not None}
 
 
 def is_candidate(path: str) -> bool:
@@ -121,12 +136,10 @@ class OverlaidTree(ListedTree[_Member]):
         archive, inside = member
         if inside in archive.reading.texts:
             return archive.reading.texts[inside]
-
-        def read() -> tuple[bytes | None]:
-            return (archive.reopen().small_file(inside),)
-
-        key = archive.key and f"{archive.key} {inside}"
-        return cache.remembered("text", key, tuple[bytes | None], read)[0]
+        if archive.sources:
+            packed = archive.sources().get(inside) if is_source(inside) else None
+            return packed and cache.unpacked(packed)
+        return archive.reopen().small_file(inside)
 
     @contextmanager
     def contents(self, path: str) -> Iterator[Buffer]:

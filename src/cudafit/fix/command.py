@@ -1,11 +1,13 @@
-"""Plans, asks, applies, checks again, and takes back what did not keep its promise."""
+"""Plans, asks, applies, checks and imports, and takes back what did not keep its promise."""
 
+import dataclasses
 import math
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 
 from msgspec.structs import replace
+from packaging.version import Version
 
 from cudafit.checking import report_of
 from cudafit.files.disk import DiskTree
@@ -16,12 +18,15 @@ from cudafit.fix.inventory import Inventory
 from cudafit.fix.journal import Journal
 from cudafit.fix.leftovers import findings_of
 from cudafit.fix.planning import Planner
+from cudafit.fix.proof import Proof
 from cudafit.fix.prospect import Bench, Prospect
 from cudafit.fix.repair import Changed, Repair
+from cudafit.fix.solving import Solver, release_of
 from cudafit.index.urls import local_path
 from cudafit.inputs.fetching import Fetching
 from cudafit.inputs.opening import open_site
 from cudafit.model.errors import CudafitError
+from cudafit.model.findings import Trial, verdict_of
 from cudafit.model.target import Target
 from cudafit.model.text import counted, listing, normalised
 from cudafit.packages.environment import environment_folder
@@ -30,7 +35,9 @@ from cudafit.remedies.findings import fix_of
 from cudafit.remedies.shell import Shell
 from cudafit.remedies.windows_shells import windows_shell
 from cudafit.resolve.budget import Narrator, limited, next_step
+from cudafit.rules.live import surprises
 
+_MAX_PLANS = 3
 _SYSTEMS = "it is a system's Python, which cudafit never changes"
 
 
@@ -67,16 +74,40 @@ def fix(
 
         bench = opened()
         _refuse_unknown(bench)
-        planned = Planner(bench).plan()
-        repair = _repair(bench, planned, refusal)
-        if not (planned.change and approve and not refusal and approve(repair)):
-            return repair
-        try:
-            left = _apply(journal, planned, repair.changes, opened)
-        except _BrokenPromiseError as error:
-            findings = report_of([bench.start.seen]).findings
-            return replace(repair, findings=findings, refusal=f"it was taken back, since {error}")
-        return replace(repair, verdict=left.verdict, applied=True, findings=findings_of(left))
+        planner, taken_back = Planner(bench), None
+        for _ in range(_MAX_PLANS):
+            planned = planner.plan()
+            repair = _repair(bench, planned, refusal, planner.solver)
+            if taken_back and not planned.change:
+                break
+            if taken_back:
+                repair = replace(repair, earlier=taken_back.refusal)
+            if not (planned.change and approve and not refusal and approve(repair)):
+                return taken_back or repair
+            try:
+                left, trials = _apply(journal, planned, repair.changes, opened)
+            except _BrokenPromiseError as error:
+                findings = report_of([bench.start.seen]).findings
+                why = f"it was taken back, since {error}"
+                taken_back = replace(repair, findings=findings, refusal=why, taken_back=True)
+                bench.refuted.add(planned.change.key)
+            else:
+                return _applied(repair, left, trials)
+        assert taken_back
+        return taken_back
+
+
+def _applied(repair: Repair, left: Prospect, trials: tuple[Trial, ...]) -> Repair:
+    failed = [replace(t, agrees=False) for t in trials if t.is_conclusive and not t.passed]
+    seen = left.seen._replace(faults=[*surprises(failed), *left.seen.faults])
+    return replace(
+        repair,
+        verdict=verdict_of(seen.faults),
+        applied=True,
+        findings=findings_of(dataclasses.replace(left, seen=seen)),
+        imports=trials,
+        checked=bool(trials) and all(trial.passed for trial in trials),
+    )
 
 
 def undo(name: str | None, target: Target) -> Repair:
@@ -104,10 +135,11 @@ def undo(name: str | None, target: Target) -> Repair:
 
 def _apply(
     journal: Journal, planned: Prospect, changes: tuple[Changed, ...], opened: Callable[[], Bench]
-) -> Prospect:
+) -> tuple[Prospect, tuple[Trial, ...]]:
     bench = planned.bench
     leaving = bench.leaving(planned.change)
     refuse_if_in_use(bench.inventory.root, bench.inventory.relative(leaving))
+    proof = Proof(planned)
     with journal.entry() as entry:
         next_step(f"Fetching {counted(sum(bool(row.after) for row in changes), 'package')}")
         lay_out(bench, planned.change, entry / "new")
@@ -120,14 +152,17 @@ def _apply(
             raise _BrokenPromiseError(
                 "it left {} without the {} that it needs".format(*min(broken))
             )
+        trials = proof.trials(left)
+        if refutation := proof.refutation(trials):
+            raise _BrokenPromiseError(refutation)
     left.bench.has_seen_sites, left.bench.in_the_end = bench.has_seen_sites, bench.in_the_end
-    return left
+    return left, trials
 
 
-def _repair(bench: Bench, planned: Prospect, refusal: str) -> Repair:
+def _repair(bench: Bench, planned: Prospect, refusal: str, solver: Solver) -> Repair:
     change = planned.change
     manifest = steps.for_manifest(bench, change)
-    rows = steps.rows(bench, change)
+    rows = [_with_distance(row, planned, solver) for row in steps.rows(bench, change)]
     return Repair(
         verdict=bench.start.verdict,
         planned=planned.verdict,
@@ -141,6 +176,19 @@ def _repair(bench: Bench, planned: Prospect, refusal: str) -> Repair:
         manifest=fix_of(manifest, os=bench.target.os) if manifest else None,
         refusal=refusal * bool(change),
     )
+
+
+def _with_distance(row: Changed, planned: Prospect, solver: Solver) -> Changed:
+    chosen, before = planned.change.wheels.get(row.name), planned.bench.start.packages.get(row.name)
+    if not (chosen and before and chosen.version != before.version) or chosen.source:
+        return row
+    low, high = sorted((release_of(before), Version(chosen.version)))
+    versions = {
+        offer.version.public
+        for offer in solver.wheels_of(row.name, planned.change.pages)
+        if low < offer.version < high and not offer.version.is_prerelease
+    }
+    return replace(row, skipped=len(versions))
 
 
 def _sized(row: Changed, planned: Prospect) -> Changed:

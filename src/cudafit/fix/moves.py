@@ -6,17 +6,35 @@ from posixpath import basename, dirname, join, normpath, relpath
 
 from packaging.requirements import Requirement
 
+from cudafit.facts.frameworks import matches_any
 from cudafit.facts.libraries import family_of as library_of_file
 from cudafit.fix.change import Change
 from cudafit.fix.conda_moves import CondaMoves
-from cudafit.fix.declared import needs
 from cudafit.fix.dll_folders import shown_folders
 from cudafit.fix.prospect import Prospect
-from cudafit.fix.releases import other_builds, other_framework_releases, other_releases
+from cudafit.fix.releases import (
+    contemporaries,
+    other_builds,
+    other_framework_releases,
+    other_releases,
+)
 from cudafit.fix.solving import Solver, is_framework
 from cudafit.model.artifact import File, PlaceKind
-from cudafit.model.faults import BuiltFor, Fault, GpuBuild, Intact, Library, Tools, is_blocking
+from cudafit.model.faults import (
+    BuiltFor,
+    Code,
+    Cured,
+    Driver,
+    Fault,
+    GpuBuild,
+    Importable,
+    Intact,
+    Library,
+    Tools,
+    is_blocking,
+)
 from cudafit.model.remedies import Install, SetVariable
+from cudafit.packages.declared import needs
 from cudafit.packages.site import Contents
 from cudafit.remedies.proposals import propose
 from cudafit.remedies.situation import Situation
@@ -100,6 +118,8 @@ class Moves:
             fault.package,
             fault.need.package if isinstance(fault.need, BuiltFor) else None,
         ]
+        if isinstance(fault.need, Importable):
+            names += [fault.need.failure.importer, *fault.need.failure.suppliers]
         return [self._by_name[name] for name in dict.fromkeys(names) if name in self._by_name]
 
     def _again(self, package: Contents) -> Change | None:
@@ -120,8 +140,11 @@ class Moves:
 
     def _helpers(self) -> Iterator[Change | None]:
         need = self._fault.need
-        if isinstance(need, Library | Tools | BuiltFor):
+        if isinstance(need, Library | Tools | BuiltFor | Importable):
             yield self._solve(self._unmet())
+        if isinstance(need, Cured):
+            yield from self._cures(need, moves_frameworks=False)
+            return
         if isinstance(need, Library):
             yield self._links(need)
             yield from self._variables()
@@ -132,6 +155,7 @@ class Moves:
                 yield self._conda.solve(install.specs)
             elif install.manager == "pip":
                 yield self._solve(list(map(Requirement, install.specs)))
+        yield from self._of_its_time(frameworks=False)
         # An extra that wants FFmpeg, say, is no reason to leave the release that was chosen.
         is_an_extra = self._fault.cause == "missing-library" and not is_blocking(self._fault)
         for package in self._involved() if not is_an_extra else ():
@@ -152,10 +176,14 @@ class Moves:
 
     def _releases(self) -> Iterator[Change | None]:
         yield self._solve(self._unmet(), moves_frameworks=True)
+        if isinstance(self._fault.need, Cured):
+            yield from self._cures(self._fault.need, moves_frameworks=True)
+            return
+        yield from self._of_its_time(frameworks=True)
         for package in self._frameworks():
             if package.conda and self._conda:
                 yield from self._conda.other_releases(package)
-            elif package is self._package:
+            elif package is self._package or not isinstance(self._fault.need, Code | Driver):
                 yield from other_framework_releases(self._solver, self._now, self._fault, package)
         for install in self._installs() if isinstance(self._fault.need, Library) else ():
             if install.manager == "pip":
@@ -164,9 +192,38 @@ class Moves:
     def _frameworks(self) -> list[Contents]:
         """The faulty package if it is one, or else those that it is built on."""
         package = self._package
-        names = [package.name] if is_framework(package.name) else package.requires
+        names = [package.name] if is_framework(package.name) else list(package.requires)
+        names = list(dict.fromkeys((*names, *self._suppliers()[1])))
         found = (self._by_name.get(name) for name in names if name not in self._held)
         return [host for host in found if host and is_framework(host.name)]
+
+    def _suppliers(self) -> tuple[Contents, tuple[str, ...]]:
+        """Returns the package that asks for what is lacking, and those that should supply it."""
+        need = self._fault.need
+        if isinstance(need, Importable):
+            importer = self._by_name.get(need.failure.importer or "", self._package)
+            return importer, need.failure.suppliers
+        if isinstance(need, BuiltFor):
+            return self._package, (need.package,)
+        # An extension that lacks a CUDA library was built for another release of its framework.
+        hosts = filter(is_framework, self._package.requires if isinstance(need, Library) else ())
+        return self._package, tuple(hosts)
+
+    def _of_its_time(self, *, frameworks: bool) -> Iterator[Change | None]:
+        """Yields steps that move a supplier to what was current when its user was published."""
+        user, suppliers = self._suppliers()
+        for name in suppliers:
+            is_free = name in self._now.packages and name not in self._held
+            if is_free and is_framework(name) == frameworks:
+                yield from contemporaries(self._solver, self._now, self._now.packages[name], user)
+
+    def _cures(self, need: Cured, *, moves_frameworks: bool) -> Iterator[Change | None]:
+        own = self._package.name
+        for cure in map(Requirement, need.requirements):
+            if cure.name != own and matches_any(cure.name, need.in_place_of):
+                yield self._solver.solve(self._now, [cure], replacing=[own])
+            else:
+                yield self._solve([cure], moves_frameworks=moves_frameworks)
 
     def _solve(self, wants: list[Requirement], *, moves_frameworks: bool = False) -> Change | None:
         if not wants:

@@ -39,7 +39,8 @@ class Planner:
             now = next(filter(None, cures), now)
         self._bench.has_seen_sites = self.solver.has_seen_sites
         left = self._bench.judge(replace(self._trimmed(now.change), variables=()))
-        if not _is_no_worse(left, self._bench.start):
+        if not _is_no_worse(left, self._bench.start) or self._is_refuted(left.change):
+            self._bench.in_the_end = self._bench.start
             return self._bench.start
         self._bench.in_the_end = now
         return left
@@ -59,7 +60,8 @@ class Planner:
                 # A later step that moved the package would make this one pointless.
                 spared = held | {*step.chosen, *[fault.package or ""] * (depth is Depth.HELPERS)}
                 cured = self._followed_up(now, then, fault, deepest, spared, nesting)
-                if cured and _is_better(cured, now, fault, depth):
+                is_refuted = cured and self._is_refuted(cured.change)
+                if cured and not is_refuted and _is_better(cured, now, fault, depth):
                     return cured
         return None
 
@@ -88,6 +90,9 @@ class Planner:
             limit = min(deepest, _depths(other)[-1])
             now = self._cure(now, other, limit, held, nesting + 1) or now
         return now
+
+    def _is_refuted(self, change: Change) -> bool:
+        return replace(self._trimmed(change), variables=()).key in self._bench.refuted
 
     def _remembered(self, key: object, steps: Iterator[Change]) -> Iterator[Change]:
         """Each deeper search goes over the shallower steps again, and solving is slow."""

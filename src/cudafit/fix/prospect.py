@@ -13,7 +13,6 @@ from cudafit.checking import Accepted, Assessment, assess
 from cudafit.files.zip_reading import Archive
 from cudafit.fix.change import Change
 from cudafit.fix.conda import CondaPrefix
-from cudafit.fix.declared import Need, needs
 from cudafit.fix.inventory import Inventory
 from cudafit.host.choose import running
 from cudafit.index.platform import Platform
@@ -22,16 +21,17 @@ from cudafit.index.session import Session
 from cudafit.inputs.fetching import Fetching
 from cudafit.inputs.remote import open_session, read_wheels
 from cudafit.model.binary import CUT_SHORT
-from cudafit.model.faults import Fault, Library
+from cudafit.model.faults import BuiltFor, Fault, Importable, Library
 from cudafit.model.findings import SEVERITIES, Verdict, verdict_of
 from cudafit.model.remedies import SetVariable
 from cudafit.model.target import Target
+from cudafit.packages.declared import Need, needs
 from cudafit.packages.planned import after
 from cudafit.packages.site import Contents, Site
 from cudafit.reach.assemble import assemble
 
 Trouble = tuple[str, str, str]
-"""A cause, the package that it is in, and the library that it is about, if any."""
+"""A cause, the package that it is in, and the library or module that it is about, if any."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +82,19 @@ class Prospect:
         """A framework is one package here, under whichever of its names."""
         package = self.seen.artifact.package_named(fault.package)
         name = (package and package.framework) or fault.package or ""
-        sonames = fault.need.sonames if isinstance(fault.need, Library) else ("",)
-        return [(fault.cause, name, soname) for soname in sonames]
+        return [(fault.cause, name, subject) for subject in _subjects(fault)]
+
+
+def _subjects(fault: Fault) -> tuple[str, ...]:
+    """Returns what tells a fault from others of its cause in the same package."""
+    match fault.need:
+        case Library(sonames):
+            return sonames
+        case Importable(failure):
+            return (failure.missing,)
+        case BuiltFor(package):
+            return (package,)
+    return ("",)
 
 
 class Bench:
@@ -105,6 +116,8 @@ class Bench:
         self.inventory, self.fetching = inventory, fetching
         self.target = running(target, inventory.site.search.os)
         self._scratch, self._accepted = scratch, accepted
+        self.refuted: set[object] = set()
+        """The keys of changes that were made and taken back, since an import still failed."""
         self._judged: dict[object, Prospect] = {}
         self.start = self._prospect(Change(), inventory.site)
         self.in_the_end = self.start
@@ -153,7 +166,7 @@ class Bench:
             wheels=self.read(change.wheels.values(), staying),
             links={path: target for path, (target, _) in change.links.items()},
             staged=self.conda.staged(change.records) if any(change.records.values()) else None,
-            variables=_with(change.variables),
+            variables=with_variables(change.variables),
         )
 
     def _prospect(self, change: Change, site: Site) -> Prospect:
@@ -164,7 +177,8 @@ class Bench:
         return Prospect(change, site, assess(artifact, self.target, self._accepted), self)
 
 
-def _with(settings: Sequence[SetVariable]) -> dict[str, str]:
+def with_variables(settings: Sequence[SetVariable]) -> dict[str, str]:
+    """Returns this shell's variables once the settings are made."""
     variables = dict(os.environ)
     for setting in settings:
         before = variables.pop(setting.name, "")

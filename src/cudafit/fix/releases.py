@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudafit.facts.frameworks import frameworks
@@ -10,10 +11,11 @@ from cudafit.facts.variants import families
 from cudafit.fix.change import Change
 from cudafit.fix.prospect import Prospect
 from cudafit.fix.solving import Solver, release_of
+from cudafit.index.offers import contemporary
 from cudafit.index.requirements import Wanted
 from cudafit.model.faults import Fault, GpuBuild
 from cudafit.model.target import Target
-from cudafit.model.versions import parse_version
+from cudafit.model.versions import dotted, parse_version
 from cudafit.packages.site import Contents
 from cudafit.remedies.published import lacks_code
 from cudafit.resolve.candidate import Attempt
@@ -22,6 +24,7 @@ from cudafit.resolve.stacks import Search
 from cudafit.resolve.variants import Option, options_for
 
 _MOST_SERIES = 4
+_MOST_CONTEMPORARIES = 2
 
 
 def other_releases(
@@ -45,6 +48,45 @@ def other_releases(
         yield from _walk(solver, now, Requirement(name), [name], own, versions, newest)
     else:
         yield from _walk(solver, now, Requirement(name), [name], own, versions)
+
+
+def contemporaries(
+    solver: Solver, now: Prospect, supplier: Contents, user: Contents
+) -> Iterator[Change | None]:
+    """Yields the supplier's release of the day on which its user was published, then earlier ones.
+
+    That is the release that the user's authors are likeliest to have tried.
+    """
+    pages = solver.pages(now)
+    own = (o for o in solver.wheels_of(user.name, pages) if o.version == release_of(user))
+    day = min((offer.link.uploaded for offer in own), default="")
+    offers = solver.wheels_of(supplier.name, pages)
+    then = contemporary(offers, day) or (day and min((o.version for o in offers), default=None))
+    if not (then and solver.may_move(now, supplier.name)):
+        return
+    series = sorted({o.version.release[:2] for o in offers if o.version <= then}, reverse=True)
+    members = _members(now, supplier) if _leader(now, supplier) else [supplier.name]
+    for number in series[:_MOST_CONTEMPORARIES]:
+        specifier = f"=={dotted(number)}.*,<={then.public}"
+        if not SpecifierSet(specifier).contains(release_of(supplier).public):
+            wants = [_copy(want, specifier) for want in _as_installed(now, supplier)]
+            yield solver.solve(now, wants, moving=members)
+
+
+def _as_installed(now: Prospect, package: Contents) -> list[Requirement]:
+    """Returns the requirement that brings a package in the form in which it is installed."""
+    if not (leader := _leader(now, package)):
+        return [Requirement(package.name)]
+    members = _members(now, package)
+    options = (o for o in options_for(Requirement(leader[0])) if _is_installed(o, members))
+    return [option.requirement for option in options][:1]
+
+
+def _is_installed(option: Option, members: list[str]) -> bool:
+    extras = "".join(option.requirement.extras)
+    is_other_cuda = extras[-2:].isdecimal() and extras not in "".join(members)
+    is_there = option.requirement.name in members and not option.variant.page
+    return is_there and not (is_other_cuda or option.variant.fallback)
 
 
 def other_builds(solver: Solver, now: Prospect, package: Contents) -> Iterator[Change | None]:
@@ -78,10 +120,7 @@ def other_framework_releases(
         yield from _searched(solver, now, name, members)
         return
     for option in options_for(Requirement(name)):
-        extras = "".join(option.requirement.extras)
-        is_installed = option.requirement.name in members and not option.variant.page
-        is_other_cuda = extras[-2:].isdecimal() and extras not in "".join(members)
-        if is_installed and not (is_other_cuda or option.variant.fallback):
+        if _is_installed(option, members):
             offers = solver.wheels_of(option.requirement.name, ())
             versions = list(dict.fromkeys(offer.version for offer in offers))
             yield from _walk(solver, now, option.requirement, members, release, versions)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from cudafit.model.findings import Finding, Fix, Verdict
+from cudafit.model.findings import Finding, Fix, Trial, Verdict
 
 
 class Changed(Struct, frozen=True, kw_only=True):
@@ -14,6 +14,8 @@ class Changed(Struct, frozen=True, kw_only=True):
     why: str
     size: int | None = None
     """Of its download, in bytes, where that is known."""
+    skipped: int = 0
+    """How many releases lie between the two versions."""
 
 
 class Repair(Struct, frozen=True, kw_only=True):
@@ -34,5 +36,13 @@ class Repair(Struct, frozen=True, kw_only=True):
     """Where uv, Poetry or pixi manages the environment, what makes the changes last."""
     refusal: str = ""
     """Why cudafit does not make the changes itself, or took them back."""
+    taken_back: bool = False
+    """The changes were made, did not keep their promise, and were reversed."""
+    earlier: str = ""
+    """What became of a plan that was tried before this one."""
+    imports: tuple[Trial, ...] = ()
+    """The real imports that were tried after the changes."""
+    checked: bool = False
+    """Something was imported after the changes, and every import worked."""
     undone: bool = False
     """The changes are those of an earlier fix, reversed."""

@@ -17,7 +17,6 @@ from cudafit.facts.frameworks import framework_of, frameworks
 from cudafit.facts.variants import families
 from cudafit.files.staging import scratch_folder
 from cudafit.fix.change import Change
-from cudafit.fix.declared import allows, needs
 from cudafit.fix.prospect import Bench, Prospect
 from cudafit.index import uv
 from cudafit.index.links import IndexFile
@@ -27,6 +26,7 @@ from cudafit.index.selection import Chosen, Resolver
 from cudafit.index.settings import Settings
 from cudafit.index.urls import local_path
 from cudafit.model.text import listing
+from cudafit.packages.declared import allows, needs
 from cudafit.packages.distributions import installed_name
 from cudafit.packages.planned import wheel_record
 from cudafit.packages.site import Contents

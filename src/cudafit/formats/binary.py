@@ -13,6 +13,7 @@ from cudafit.formats import (
     elf,
     fatbin,
     gpu_code,
+    numpy_api,
     nvidia,
     pe,
     ptx,
@@ -164,6 +165,8 @@ def _read_linked(name: str, file: elf.Elf) -> Binary:
     toolkit = toolkit or gpu_code.compiling_toolkit(file.data, groups)
     has_runtime = cudart.contains_runtime(file, dynamic)
     runtime = cudart.runtime_version(file, 4 if toolkit else 256) or toolkit if has_runtime else ()
+    constants = file.section(".rodata") if dynamic.mentions(b"PyImport_Import") else None
+    code = file.section(".text")
     return Binary(
         kind=_linked_kind(file, dynamic, linkage),
         arch=elf.machine_name(file.data),
@@ -182,6 +185,9 @@ def _read_linked(name: str, file: elf.Elf) -> Binary:
         release=nvidia.cudnn_release(dynamic, linkage),
         cpu_level=cpu_notes.needed_level(file),
         vector_bits=cpu_notes.vector_bits(file),
+        executable_stack=file.asks_for_executable_stack(),
+        numpy_1=numpy_api.numpy_1_use(constants) if constants else "",
+        oldest_numpy=numpy_api.oldest_numpy(constants, code) if constants and code else (),
     )
 
 

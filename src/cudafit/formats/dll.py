@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from cudafit.facts.libraries import family_of, library_of, split_soname
 from cudafit.facts.windows import comes_with_windows, is_pythons
-from cudafit.formats import cudart, device_link, fatbin, gpu_code
+from cudafit.formats import cudart, device_link, fatbin, gpu_code, numpy_api
 from cudafit.formats.pe import Pe
 from cudafit.formats.window import Window
 from cudafit.model.binary import Binary, BinaryKind, Imports, Linkage
@@ -61,6 +61,7 @@ def read_dll(name: str, data: Window) -> Binary:
         opens=_opened(name, constants, linkage) if groups else (),
         other_vendor=_other_vendor(file, linkage),
         release=version[:3] if is_cudnn_part else (),
+        numpy_1=numpy_api.numpy_1_use(constants) if any(map(is_pythons, linkage.needed)) else "",
         file_version=version,
         linker=file.linker,
     )

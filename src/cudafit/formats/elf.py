@@ -16,6 +16,7 @@ _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SEGMENT = struct.Struct("<IIQQQQQQ")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SHT_NULL, _SHT_NOBITS = 0, 8
+_PT_GNU_STACK, _PF_X, _EM_X86_64 = 0x6474E551, 1, 62
 _EXTENDED_INDEX = 0xFFFF
 _MOST_SECTIONS = 2_000_000
 _SECTION_TABLE = "the ELF section table"
@@ -27,6 +28,7 @@ class Segment(NamedTuple):
     address: int
     offset: int
     size: int
+    flags: int
 
 
 def machine_name(data: Window) -> str:
@@ -82,6 +84,11 @@ class Elf:
         rows = _SECTION.iter_unpack(self._table.read(_SECTION.size))
         return any(not any(row) or (row[0] and names[row[0] : row[0] + 1] < b"\1") for row in rows)
 
+    def asks_for_executable_stack(self) -> bool:
+        """On x86-64, a file that says nothing about its stack asks for one too."""
+        stack = next((s for s in self.segments if s.type == _PT_GNU_STACK), None)
+        return bool(stack.flags & _PF_X) if stack else self.machine == _EM_X86_64
+
     def segment(self, kind: int) -> Window | None:
         found = next((s for s in self.segments if s.type == kind and s.size), None)
         return self.data.part(found.offset, found.size, "an ELF segment") if found else None
@@ -105,7 +112,7 @@ class Elf:
         if row_size != _SEGMENT.size:
             raise DamagedError("corrupt: ELF program headers have the wrong size")
         rows = self.data.table(_SEGMENT, offset, count, "the ELF program header table")
-        segments = [Segment(row[0], row[3], row[2], row[5]) for row in rows]
+        segments = [Segment(row[0], row[3], row[2], row[5], row[1]) for row in rows]
         for segment in segments:
             end = segment.offset + segment.size
             if segment.type == PT_LOAD and segment.size and end > self.data.size:

@@ -30,6 +30,8 @@ class IndexFile(Struct, frozen=True, array_like=True):
     yanked: bool = False
     insists: bool = False
     """Only the user vouches for the digests, so the whole file is read to check them."""
+    uploaded: str = ""
+    """The day, such as 2024-05-31, where the index says."""
 
     @classmethod
     def of_url(cls, url: str, requires_python: str = "", yanked: bool = False) -> "IndexFile":
@@ -69,6 +71,7 @@ class _File(Struct, rename="kebab"):
     size: int | None = None
     requires_python: str | None = None
     yanked: bool | str | None = False
+    upload_time: str | None = None
 
 
 class _Page(Struct):
@@ -98,6 +101,7 @@ def _json_links(url: str, data: bytes) -> Iterator[IndexFile]:
             file.size,
             file.requires_python or "",
             file.yanked not in (False, None),
+            uploaded=(file.upload_time or "")[:10],
         )
 
 

@@ -86,6 +86,12 @@ def installable(offered: Iterable[Offer], platform: Platform) -> list[Offer]:
     return [offer for _, offer in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
 
 
+def contemporary(offered: Iterable[Offer], moment: str) -> Version | None:
+    """Returns the newest release that was out at a moment. None where the index gives no dates."""
+    out = (o for o in offered if "" < o.link.uploaded <= moment and not o.link.yanked)
+    return max((offer.version for offer in out if not offer.version.is_prerelease), default=None)
+
+
 def nearest(wanted: str, offered: Sequence[Offer], platform: Platform) -> Offer:
     """Where no file can be installed: the wheel that best shows why, to be judged as it is."""
     wheels = sorted((o for o in offered if o.tags), key=lambda o: o.version, reverse=True)

@@ -3,13 +3,17 @@
 A new kind is a name in `Kind`, a test in `_TESTS`, and a place in the commands that take it.
 """
 
+import math
 import os
 import re
 from collections.abc import Callable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
 from cudafit.images.names import split_transport
+from cudafit.model.errors import CudafitError
+from cudafit.model.text import normalised
 
 Name = str | os.PathLike[str]
 Kind = Literal[
@@ -51,6 +55,7 @@ _FILE_NAME = (
 _LOCK = r"(?i)(^|/)(uv\.lock|pylock(\.[^/]+)?\.toml)$"
 _LIST = _LOCK + r"|requirements[^/]*(/[^/]*)?\.(txt|in)$"
 _LIKE_AN_IMAGE_PATH = r"(?s)[./~].*|.*\.(tar(\.\w+)?|tgz|sif)"
+_MAX_INSTALLS = 32
 _SOURCE_ARCHIVES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh")
 
@@ -59,7 +64,39 @@ class ListFile(str):
     """The name of a requirements or lock file, whatever it looks like."""
 
 
+class Requirements(str):
+    """Several requirements that are one install."""
+
+    each: tuple[str, ...]
+
+    def __new__(cls, each: Sequence[str]) -> "Requirements":
+        joined = super().__new__(cls, " ".join(each))
+        joined.each = tuple(each)
+        return joined
+
+
+def as_installs(names: Sequence[Name]) -> list[Name]:
+    """Joins the requirements among these names into one install, as pip would.
+
+    Requirements of one package are compared instead: each gets an install with all the others.
+    """
+    asked = [name for name in dict.fromkeys(names) if classify(name, CHECK) == "requirement"]
+    by_package: dict[str, list[str]] = {}
+    for text in map(str, asked):
+        package = re.split(r"[^\w.-]", text.strip(), maxsplit=1)[0]
+        by_package.setdefault(normalised(package), []).append(text)
+    if len(by_package) < 2:
+        return list(names)
+    if math.prod(map(len, by_package.values())) > _MAX_INSTALLS:
+        raise CudafitError(f"these releases make more than the limit of {_MAX_INSTALLS} installs")
+    installs = map(Requirements, product(*by_package.values()))
+    before = names[: names.index(asked[0])]
+    return [*before, *installs, *(name for name in names if name not in (*before, *asked))]
+
+
 def classify(name: Name, kinds: Sequence[Kind]) -> Kind:
+    if isinstance(name, Requirements):
+        return "requirement"
     return next((kind for kind in kinds[:-1] if _TESTS[kind](name, os.fspath(name))), kinds[-1])
 
 

@@ -8,10 +8,19 @@ from cudafit.files.disk import DiskTree
 from cudafit.formats.binary import may_be_binary
 from cudafit.images.names import split_transport
 from cudafit.index.urls import redacted
-from cudafit.inputs.classify import CHECK, IN_AN_IMAGE, Name, classify, file_format, holds_any
+from cudafit.inputs.classify import (
+    CHECK,
+    IN_AN_IMAGE,
+    Name,
+    Requirements,
+    classify,
+    file_format,
+    holds_any,
+)
 from cudafit.inputs.fetching import Fetching, System
 from cudafit.model.artifact import Artifact
 from cudafit.model.errors import CudafitError, DamagedError, naming
+from cudafit.model.text import shortened
 from cudafit.packages.environment import (
     active_environment,
     environment_at,
@@ -80,7 +89,11 @@ def built_parts(name: Name) -> list[Name]:
 
 def _shown(name: Name) -> str:
     if not split_transport(name):
-        return redacted(os.fspath(name))
+        return (
+            shortened(redacted(name))
+            if isinstance(name, Requirements)
+            else redacted(os.fspath(name))
+        )
     # The @ before a digest ends no login.
     front, *digest = os.fspath(name).rsplit("@sha256:", 1)
     return "@sha256:".join([redacted(front), *digest])

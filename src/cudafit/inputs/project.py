@@ -218,9 +218,9 @@ class _Opening:
         outcome = follow_steps(stack, there, platform, self._system.cuda, fetching)
         self._gaps += outcome.gaps
         self._pinned = outcome.pinned
-        site = wheels = site_of(
-            stack.name, _with_sources(outcome, stack), outcome.session, fetching.dependencies
-        )
+        follows = fetching.dependencies and all(step.dependencies for step in stack.steps)
+        files = _with_sources(outcome, stack)
+        site = wheels = site_of(stack.name, files, outcome.session, platform, follows)
         if self._conda or base:
             site = self._laid_together(wheels, outcome, is_shared)
         if container and not base:
@@ -280,7 +280,7 @@ class _Opening:
             # A catalogued wheel is laid without the files that decide nothing.
             if package.name in {wheel.name for wheel in wheels.packages}:
                 package.overwritten = [lost for lost in package.overwritten if lost.by]
-        site.unbuilt = wheels.unbuilt
+        site.unbuilt, site.omits_packages = wheels.unbuilt, bool(self._conda)
         return site
 
 

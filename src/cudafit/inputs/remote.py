@@ -11,10 +11,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from cudafit.catalogue.ageing import is_outdated
 from cudafit.catalogue.lookup import catalogued_wheel
 from cudafit.catalogue.trimming import needs_exports
 from cudafit.facts.packages import demands_of
+from cudafit.facts.python import COMES_WITH_SOME_ENVIRONMENTS
 from cudafit.files.progress import reading
 from cudafit.files.staging import scratch_folder
 from cudafit.files.zip_reading import Archive
@@ -26,12 +26,13 @@ from cudafit.index.selection import Chosen, Resolver
 from cudafit.index.session import Session
 from cudafit.index.settings import Settings, user_settings
 from cudafit.index.urls import as_url, local_path, redacted
-from cudafit.inputs.classify import Kind
+from cudafit.inputs.classify import Kind, Requirements
 from cudafit.inputs.fetching import Fetching, System, note_borrowed
 from cudafit.model.binary import Binary
 from cudafit.model.errors import CudafitError, DamagedError
-from cudafit.model.text import counted
+from cudafit.model.text import counted, listing
 from cudafit.model.versions import Version, dotted, leading_version, parse_version
+from cudafit.packages.declared import needs
 from cudafit.packages.environment import active_environment, active_site_dirs
 from cudafit.packages.remote_wheel import read_wheel
 from cudafit.packages.site import Contents, Site
@@ -62,11 +63,13 @@ def _open(
     session = open_session(fetching)
     if kind == "url":
         return _open_url(name, session, open_file)
-    wanted = Wanted([parse_requirement(name.strip(), Path.cwd())])
+    texts = name.each if isinstance(name, Requirements) else (name,)
+    wanted = Wanted([parse_requirement(text.strip(), Path.cwd()) for text in texts])
     if not (files := Resolver(session, platform).files(wanted, fetching.dependencies)):
         raise DamagedError(f"its marker rules out {platform}")
-    label = f"{files[0].name} {files[0].version}".strip()
-    return site_of(label, files, session, fetching.dependencies)
+    asked = [chosen for chosen in files[: len(texts)] if chosen.is_asked or not texts[1:]]
+    label = listing((f"{chosen.name} {chosen.version}".strip() for chosen in asked), most=3)
+    return site_of(label, files, session, platform, fetching.dependencies)
 
 
 def open_session(fetching: Fetching, from_file: Settings | None = None) -> Session:
@@ -75,7 +78,9 @@ def open_session(fetching: Fetching, from_file: Settings | None = None) -> Sessi
     return Session(user_settings().overlaid(from_file or Settings()).overlaid(flags))
 
 
-def site_of(name: str, files: Sequence[Chosen], session: Session, resolved: bool) -> Site:
+def site_of(
+    name: str, files: Sequence[Chosen], session: Session, platform: Platform, resolved: bool
+) -> Site:
     """The files as they would be installed together."""
     links = [chosen.wheel for chosen in files if chosen.wheel]
     site = wheels_site(name, read_wheels(links, session))
@@ -83,8 +88,8 @@ def site_of(name: str, files: Sequence[Chosen], session: Session, resolved: bool
         chosen._replace(wheel=chosen.wheel or _prebuilt(chosen, site, session)) for chosen in files
     ]
     if fetched != list(files):
-        return site_of(name, fetched, session, resolved)
-    site.resolved = resolved
+        return site_of(name, fetched, session, platform, resolved)
+    site.chosen_for = platform.python
     site.unbuilt = [
         Contents(chosen.name, "/", chosen.version, "python", problem=chosen.problem or "")
         for chosen in files
@@ -94,7 +99,22 @@ def site_of(name: str, files: Sequence[Chosen], session: Session, resolved: bool
     for package in (*site.packages, *site.unbuilt):
         if chosen := by_name.get(package.name):
             package.has_sdist, package.is_asked = chosen.has_sdist, chosen.is_asked
+    is_a_listing = _lists_everything(site, platform)
+    site.resolved = resolved or is_a_listing
+    if is_a_listing:
+        # As in `pip freeze`, the dependencies are named too, so a name is no sign of a wish.
+        for package in site.packages:
+            package.is_asked = False
     return site
+
+
+def _lists_everything(site: Site, platform: Platform) -> bool:
+    """Whether several packages were named, and among them all that they require."""
+    packages = {package.name: package for package in (*site.packages, *site.unbuilt)}
+    if len(packages) < 2 or not all(package.is_asked for package in packages.values()):
+        return False
+    required = {need.name for need in needs(packages, platform)}
+    return required <= {*packages, *COMES_WITH_SOME_ENVIRONMENTS, "wheel"}
 
 
 def _prebuilt(chosen: Chosen, site: Site, session: Session) -> IndexFile | None:
@@ -131,14 +151,11 @@ def read_wheels(
     with reading(f"Reading {what}", total) as advance:
         read = session.each(lambda link: read_wheel(link, session, advance), order, _WHEELS_AT_ONCE)
     archives = dict(zip(order, read, strict=True))
-    stack = {link.name: archive.reading for link, archive in archives.items()}
     for link, archive in archives.items():
         source = catalogued_wheel(archive.reading)
         readings = (other.reading for other in read if other is not archive)
         others = chain(beside, *(each.binaries.values() for each in readings))
-        if source and (
-            needs_exports(link.name, archive.reading, others) or is_outdated(link.name, stack)
-        ):
+        if source and needs_exports(link.name, archive.reading, others):
             with reading(f"Reading {link.name}", link.size) as advance:
                 archives[link] = read_wheel(link, session, advance, in_full=True)
         elif source and source != link.name:

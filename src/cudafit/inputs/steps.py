@@ -121,7 +121,9 @@ class _Call:
     def _unmet(self, chosen: list[Chosen], kept: dict[str, str]) -> Iterator[str]:
         """An installer replaces what is there only if a new package needs another release."""
         for package in (
-            site_of(self._stack.name, chosen, self._session, True).packages if chosen else ()
+            site_of(self._stack.name, chosen, self._session, self._platform, True).packages
+            if chosen
+            else ()
         ):
             for text in package.requirements:
                 try:

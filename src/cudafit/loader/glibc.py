@@ -15,6 +15,7 @@ from cudafit.model.errors import DamagedError
 from cudafit.model.target import Os
 
 _TOKEN = re.compile(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)\b)")
+_OWN = ("LD_", "GLIBC_TUNABLES")
 _HWCAPS = "glibc-hwcaps"
 
 
@@ -40,7 +41,7 @@ class GlibcSearch(Search):
         self._expanded: dict[tuple[PlaceKind, str, str, str], list[Place]] = {}
 
     def own_variables(self) -> dict[str, str]:
-        return {name: value for name, value in self.variables.items() if name.startswith("LD_")}
+        return {name: value for name, value in self.variables.items() if name.startswith(_OWN)}
 
     def preloads(self) -> Iterator[tuple[PlaceKind, str]]:
         for name in self.variables.get("LD_PRELOAD", "").replace(":", " ").split():

@@ -39,6 +39,13 @@ class Process:
         child._by_file = dict(self._by_file)
         return child
 
+    def joined(self, other: "Process") -> "Process":
+        """Returns this process after it has also loaded what the other has."""
+        child = self.fork()
+        child._by_name = other._by_name | self._by_name
+        child._by_file = other._by_file | self._by_file
+        return child
+
     def open(
         self, name: str, caller: Loaded | None = None, rescue: Rescue | None = None
     ) -> Loaded | Miss:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from cudafit.model.binary import Binary, CodeGroup
 from cudafit.model.image import Image
+from cudafit.model.imports import ImportFailure
 from cudafit.model.paths import shown_path
 from cudafit.model.project import Project
 from cudafit.model.target import Os
@@ -190,6 +191,10 @@ class Package(Struct, frozen=True, kw_only=True):
     """If it is here only for a part of another package, that part."""
     lacks: tuple[tuple[Tool, str], ...] = ()
     """What it calls as it runs and would not find, each with a line of evidence."""
+    imports: tuple[str, ...] = ()
+    """The modules that its users import, in order."""
+    import_failure: ImportFailure | None = None
+    """Why its import fails, unless that is a fault of one of its files."""
     has_sdist: bool | None = None
     """Whether the index lists this release's source; None where no index was asked."""
     repository: str = ""
@@ -216,6 +221,7 @@ class Artifact(Struct, frozen=True, kw_only=True):
     is_conda: bool = False
     python: str | None = None
     """The interpreter that its fixes should call."""
+    python_version: Version = ()
     asked_python: str | None = None
     index_url: str | None = None
     """With `asked_python`, the flags that chose its files, for fixes to repeat. It has no login."""

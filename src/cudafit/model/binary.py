@@ -11,6 +11,9 @@ EntryKind = Literal["sass", "ptx", "lto", "other"]
 BinaryKind = Literal["program", "library", "module", "object", "gpu-code", "damaged"]
 """A module is a Python extension; an object (or a static archive) is input to a later link."""
 
+NumpyUse = Literal["", "c-api", "pybind11"]
+"""Under NumPy 2, NumPy 1's C interface refuses to start, and old pybind11 misreads arrays."""
+
 CUT_SHORT = "truncated or corrupt: an ELF segment runs past the end"
 """The one problem that is sure to stop the loader. Others may only stop cudafit."""
 
@@ -112,6 +115,12 @@ class Binary(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The x86-64 level that it tells the loader it needs; 0 if it does not say."""
     vector_bits: int = 0
     """The widest vector registers in its code, where the assembler recorded that."""
+    executable_stack: bool = False
+    """It asks the loader for a stack from which code can run."""
+    numpy_1: NumpyUse = ""
+    """How it uses NumPy, if it was compiled for NumPy 1 alone."""
+    oldest_numpy: Version = ()
+    """The oldest NumPy under which it starts, where its code says."""
     file_version: Version = ()
     """From a DLL's version resource."""
     linker: Version = ()

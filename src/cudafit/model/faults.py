@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from cudafit.model.artifact import File, Tool
 from cudafit.model.findings import Cause, Conclusion, Severity
+from cudafit.model.imports import ImportFailure
 from cudafit.model.project import Line
 from cudafit.model.remedies import Remedy
 from cudafit.model.target import Gpu, Target
@@ -67,6 +68,20 @@ class BuiltFor(Struct, frozen=True):
     """Those of this one that would do, where it is the simpler of the two to move."""
 
 
+class Importable(Struct, frozen=True):
+    """Releases with which the fault's package can be imported."""
+
+    failure: ImportFailure
+
+
+class Cured(Struct, frozen=True):
+    """One of these requirements met, as an advisory says."""
+
+    requirements: tuple[str, ...]
+    in_place_of: tuple[str, ...] = ()
+    """Patterns for the names of packages that are all builds of the fault's one."""
+
+
 class Toolkit(Struct, frozen=True):
     release: Version
 
@@ -81,7 +96,7 @@ class HostCompiler(Struct, frozen=True):
 
 
 Need = (Code | GpuBuild | Driver | DriverFor | Library | Glibc | Intact | BuiltFor | Toolkit) | (
-    Tools | HostCompiler
+    Tools | HostCompiler | Importable | Cured
 )
 
 

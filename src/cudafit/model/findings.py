@@ -80,7 +80,7 @@ class Result(Struct, frozen=True, kw_only=True):
 
 
 class Trial(Struct, frozen=True, kw_only=True):
-    """Something that --live ran."""
+    """Something that `check --live` or `fix` ran."""
 
     artifact: str
     name: str
@@ -88,6 +88,10 @@ class Trial(Struct, frozen=True, kw_only=True):
     detail: str = ""
     agrees: bool | None = None
     """With what the files predicted; None where they left it open."""
+    package: str | None = None
+    """For an import, the package."""
+    is_conclusive: bool = True
+    """False if it ran out of time, or wants a GPU or a driver that this machine lacks."""
 
 
 class Report(Struct, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ import csv
 import json
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from posixpath import basename, join
 
@@ -20,6 +20,7 @@ from cudafit.packages.site import Contents, binaries_below
 
 _HEADER = re.compile(r"^([\w-]+):[ \t]*(.*?)\r?$", re.MULTILINE)
 _BLANK_LINE = re.compile(r"\r?\n\r?\n")
+_MODULE_ENDING = re.compile(r"/__init__\.[^/]*$|\.[^/]*$")
 _REQUIREMENT_NAME = re.compile(r"[\w.-]+")
 _SOURCE_URL = re.compile(
     r"(?:source(?:[ _-]?code)?|repository|code|git(?:hub|lab)) *, *(https?://[\w./~+-]{1,200})$",
@@ -56,6 +57,8 @@ def find_distributions(tree: Tree, folder: str) -> list[Contents]:
             package.origin = _origin(tree.text(join(folder, name, "direct_url.json")))
             repeated += [packages[package.name]] if package.name in packages else []
             package = packages.setdefault(package.name, package)
+            rows = (tree.text(join(folder, name, "RECORD")) or "").splitlines()
+            package.modules = top_modules(row.partition(",")[0] for row in rows)
             for claim in recorded(tree, package, name):
                 path = claim.path
                 if binary := binaries.get(path) or _outside(tree, path, folder):
@@ -69,8 +72,21 @@ def find_distributions(tree: Tree, folder: str) -> list[Contents]:
         inside = path.removeprefix(folder.rstrip("/") + "/")
         top = basename(path) if inside == path else inside.partition("/")[0]
         name = normalised(top.partition(".")[0] or top)
-        packages.setdefault(name, Contents(name, folder, kind="python")).binaries[path] = binary
+        stray = Contents(name, folder, kind="python", modules=(top.partition(".")[0],))
+        packages.setdefault(name, stray).binaries[path] = binary
     return list(packages.values())
+
+
+def top_modules(paths: Iterable[str]) -> tuple[str, ...]:
+    """Returns the topmost modules among a distribution's files, below any namespace packages."""
+    tops: list[str] = []
+    files = (installed_name(path) for path in paths if path.endswith((".py", ".so", ".pyd")))
+    names = {_MODULE_ENDING.sub("", file).replace("/", ".") for file in files}
+    for name in sorted(names):
+        is_module = all(map(str.isidentifier, name.split(".")))
+        if is_module and not (tops and name.startswith(tops[-1] + ".")):
+            tops.append(name)
+    return tuple(top for top in tops if "libs" not in top.split(".")[1:2])
 
 
 def described(tree: Tree, folder: str, info: str) -> Contents:
@@ -138,7 +154,7 @@ def _in_hex(digest: str) -> str:
 
 def installed_name(name: str) -> str:
     """Where a wheel's member goes, relative to the site folder."""
-    return re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", name)
+    return re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", name) if ".data/" in name else name
 
 
 def _outside(tree: Tree, path: str, folder: str) -> Binary | None:

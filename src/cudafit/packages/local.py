@@ -68,7 +68,7 @@ def environment_packages(tree: Tree, environment: Environment) -> list[Contents]
             if not path.startswith(folder + "/"):
                 editable = python_package(tree, path)
                 listed = found.setdefault(editable.name, editable)
-                listed.folder = editable.folder
+                listed.folder, listed.modules = editable.folder, editable.modules
                 listed.binaries.update(editable.binaries)
         packages = found | packages
     if not tree.is_folder(f"{environment.prefix}/conda-meta"):
@@ -81,8 +81,10 @@ def environment_packages(tree: Tree, environment: Environment) -> list[Contents]
 
 def python_package(tree: Tree, path: str) -> Contents:
     binaries = binaries_below(tree, path) if tree.is_folder(path) else tree.binaries([path])
-    name = normalised(basename(path).partition(".")[0])
-    return Contents(name, dirname(path), kind="python", binaries=binaries)
+    module = basename(path).partition(".")[0]
+    package = Contents(normalised(module), dirname(path), kind="python", binaries=binaries)
+    package.modules = (module,)
+    return package
 
 
 def _as_this_shell(tree: DiskTree, packages: list[Contents]) -> Search:

@@ -13,7 +13,16 @@ from cudafit.catalogue.lookup import catalogued
 from cudafit.files import cache
 from cudafit.files.progress import Advance
 from cudafit.files.zip import ZipTree
-from cudafit.files.zip_reading import Archive, Reading, is_candidate, is_description, read_zip
+from cudafit.files.zip_reading import (
+    Archive,
+    Reading,
+    Sources,
+    is_candidate,
+    is_description,
+    is_source,
+    read_sources,
+    read_zip,
+)
 from cudafit.formats.binary import looks_binary
 from cudafit.index.links import IndexFile
 from cudafit.index.session import Session
@@ -82,13 +91,34 @@ class _RemoteWheel:
             keys += [] if link.insists else [self._key(stamp, checked=False)]
         if not in_full and (reading := catalogued(link, self._session)):
             self._advance(link.size or 0)
-            return Archive(reading, keys[-1] if keys else None, reopen, names_kernels=False)
+            key = keys[-1] if keys else None
+            return Archive(reading, key, reopen, False, once(lambda: self._sources(key)))
         for key in keys:
             if reading := cache.get("wheel", key, Reading):
                 self._advance(link.size or 0)
-                return Archive(reading, key, reopen)
-        with closing(self._download(self._advance)) as download:
-            return Archive(*self._read(download, stamp), reopen)
+                break
+        else:
+            with closing(self._download(self._advance)) as download:
+                reading, key = self._read(download, stamp)
+                if key and download.share >= _WHOLE_FROM:
+                    cache.put("python", key, self._read_sources(download))
+        return Archive(reading, key, reopen, True, once(lambda: self._sources(key)))
+
+    def _sources(self, key: str | None) -> Sources:
+        def fetch() -> Sources:
+            with closing(self._download(lambda _: None)) as download:
+                return self._read_sources(download)
+
+        try:
+            return cache.remembered("python", key, Sources, fetch)
+        except DamagedError as error:
+            raise CudafitError(f"{self._link.name}: {error}") from None
+
+    def _read_sources(self, download: "Download") -> Sources:
+        tree = self._listed(download)
+        members = filter(None, (tree.member(path) for path, _ in tree.walk("/") if is_source(path)))
+        download.want((m.header_offset, m.header_offset + m.compress_size + _HEAD) for m in members)
+        return read_sources(tree)
 
     def _key(self, stamp: str, checked: bool) -> str:
         return f"{self._address} {stamp} {checked}"

@@ -1,5 +1,7 @@
 """Packages as they lie in a tree, before anything is known of how they load."""
 
+import re
+from collections import Counter
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -19,9 +21,12 @@ from cudafit.model.artifact import CondaPackage, Origin, Overwritten, PackageKin
 from cudafit.model.binary import Binary, BinaryKind
 from cudafit.model.image import Image
 from cudafit.model.target import Os
+from cudafit.model.text import normalised
 from cudafit.model.versions import Version
 from cudafit.packages.environment import Environment
 
+_NAME = re.compile(r"[\w.-]+")
+_PYTHON_IN_PATH = re.compile(r"(?:/python3\.|\.cpython-3|\.cp3)([0-9]+)")
 _SKIPPED_FOLDERS = ("__pycache__", ".git")
 
 
@@ -61,6 +66,14 @@ class Contents:
     """The user is known to have asked for it by name."""
     problem: str = ""
     """Why the GPU code that it may hold cannot be read."""
+    modules: tuple[str, ...] = ()
+    """Its topmost modules and packages, such as `cv2` or `nvidia.dali`."""
+
+    @cached_property
+    def always_requires(self) -> list[str]:
+        """The names in its requirements, less those of extras, which the user asked for."""
+        lines = (line for line in self.requirements if "extra" not in line.partition(";")[2])
+        return [normalised(match[0]) for line in lines if (match := _NAME.match(line))]
 
     def relative(self, path: str) -> str:
         return path.removeprefix(self.folder.rstrip("/") + "/")
@@ -123,6 +136,10 @@ class Site:
     asked_python: str | None = None
     index_url: str | None = None
     skipped: tuple[str, ...] = ()
+    chosen_for: Version = ()
+    """The Python that its wheels were chosen for, where they were."""
+    omits_packages: bool = False
+    """Of its conda packages, only those that bear on the GPU were read."""
 
     def __post_init__(self) -> None:
         """What is for another system is no more than named: pip has launchers for Windows."""
@@ -136,6 +153,40 @@ class Site:
     @property
     def tree(self) -> Tree:
         return self.search.tree
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether these are all the Python packages that there are, or will be."""
+        return (self.installed or self.resolved) and not self.omits_packages
+
+    @cached_property
+    def site_folders(self) -> list[str]:
+        if self.environment:
+            return self.environment.site_folders
+        return list(dict.fromkeys(p.folder for p in self.packages if p.kind == "python")) or ["/"]
+
+    @cached_property
+    def python_version(self) -> Version:
+        """Empty if nothing shows it."""
+        on_windows = self.environment and self.environment.on_windows
+        if stated := self.chosen_for or (on_windows and on_windows.version):
+            return stated[:2]
+        for paths in (self.site_folders, self.owners):
+            if minors := Counter(m[1] for m in map(_PYTHON_IN_PATH.search, paths) if m):
+                return (3, int(minors.most_common(1)[0][0]))
+        return ()
+
+    def required_by(self, package: Contents) -> set[str]:
+        """Returns the names of all that a package may need, directly or through others."""
+        names = list(package.requires)
+        for name in names:
+            names += [other for other in self._requires.get(name, ()) if other not in names]
+        return set(names)
+
+    @cached_property
+    def _requires(self) -> dict[str, list[str]]:
+        there = {package.name for package in self.packages}
+        return {p.name: [name for name in p.requires if name in there] for p in self.packages}
 
     @cached_property
     def owners(self) -> dict[str, Contents]:

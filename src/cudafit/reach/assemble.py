@@ -7,27 +7,38 @@ from posixpath import dirname
 
 from msgspec.structs import replace
 
+from cudafit.facts.advisories import advisories
 from cudafit.facts.frameworks import framework_of, frameworks
 from cudafit.facts.libraries import touches_gpu
 from cudafit.facts.packages import demands_of
 from cudafit.files.disk import DiskTree
 from cudafit.loader.process import Process
 from cudafit.loader.windows import WindowsSearch
-from cudafit.model.artifact import Artifact, File, Package, lesser
+from cudafit.model.artifact import ROLES, Artifact, File, Package, lesser
 from cudafit.model.binary import Binary, CodeGroup
+from cudafit.model.imports import ImportFailure
 from cudafit.packages.site import Contents, Site, Turn
 from cudafit.packages.windows_python import prefix_of
 from cudafit.reach.dependencies import Dependencies
 from cudafit.reach.entry_points import was_essential
+from cudafit.reach.imports import Imports, framework_libraries, users_imports
 from cudafit.reach.roles import Reach
 from cudafit.reach.tools import lacking_tools
 
 
 def assemble(site: Site) -> Artifact:
-    reaches = _follow_packages(site)
+    search = site.search
+    program = search.program if isinstance(search, WindowsSearch) else site.python
+    interpreter = Process(search, program)
+    imports = Imports(site, interpreter)
+    reaches = _follow_packages(site, _Follower(site, interpreter, imports))
     used = {path for reach in reaches.values() for path in reach.files}
-    dependencies = Dependencies(site)
-    packages = [_package(site, p, reaches.get(p), used, dependencies) for p in site.packages]
+    dependencies = Dependencies(site, imports)
+    packages = [
+        _package(site, contents, reaches.get(contents), used, dependencies, imports)
+        for contents in site.packages
+    ]
+    packages = _each_failure_once(packages)
     # Reports name the first package with a fault, which should be the one the user asked for.
     packages.sort(key=lambda p: (bool(p.serves), p.framework is None, p.name))
 
@@ -40,7 +51,8 @@ def assemble(site: Site) -> Artifact:
         name=site.name,
         os=site.search.os,
         packages=(*packages, *map(_unbuilt, site.unbuilt)),
-        resolved=site.resolved,
+        resolved=site.resolved and site.is_whole,
+        python_version=site.python_version,
         asked_python=site.asked_python,
         index_url=site.index_url,
         skipped=site.skipped,
@@ -48,7 +60,7 @@ def assemble(site: Site) -> Artifact:
         host=socket.gethostname()
         if site.search.has_system and isinstance(tree, DiskTree) and not site.image
         else None,
-        variables=site.search.own_variables(),
+        variables=site.search.own_variables() | _workarounds(site),
         is_conda=bool(site.python and tree.is_folder(_prefix_of(site.python) + "/conda-meta")),
         python=site.python if site.image else python,
         image=site.image,
@@ -56,38 +68,79 @@ def assemble(site: Site) -> Artifact:
     )
 
 
+def _workarounds(site: Site) -> dict[str, str]:
+    """Returns those of the site's variables that an advisory names."""
+    named = (name for row in advisories().values() for name in row.variables)
+    return {name: site.search.variables[name] for name in named if name in site.search.variables}
+
+
 def _prefix_of(python: str) -> str:
     return prefix_of(python) if python.endswith(".exe") else dirname(dirname(python))
 
 
-def _follow_packages(site: Site) -> dict[Contents, Reach]:
+class _Follower:
+    """Follows each package once, in the process that its own imports have made."""
+
+    def __init__(self, site: Site, interpreter: Process, imports: Imports) -> None:
+        self._site, self._interpreter, self._imports = site, interpreter, imports
+        self._reaches: dict[Contents, Reach | None] = {}
+
+    def alone(self, package: Contents) -> Reach:
+        return _reach_on(self._site)(self._site, package, self._interpreter, self._imports)
+
+    def imported(self, package: Contents) -> Reach | None:
+        """Returns None for a framework that is being followed, as requirements may go round."""
+        if package not in self._reaches:
+            self._reaches[package], base = None, self._interpreter
+            for framework in self._frameworks_before(package):
+                if before := self.imported(framework):
+                    base = before.process.joined(base)
+            follow = _reach_on(self._site)
+            self._reaches[package] = follow(self._site, package, base, self._imports)
+        return self._reaches[package]
+
+    def _frameworks_before(self, package: Contents) -> list[Contents]:
+        """Returns the frameworks that are imported by the time that the package loads."""
+        site, row = self._site, package.framework
+        names = {*package.requires, *((row.variant_follows, row.imported_after) if row else ())}
+        if self._imports.matters(package):
+            names |= self._imports.of(package).packages
+        # A package that is here for another is loaded into that one's process.
+        for chosen, imported in self._imports.chosen.items():
+            is_its_user = chosen is not package and package.name in site.required_by(chosen)
+            if is_its_user and not (chosen.framework or package.is_asked):
+                names |= {*chosen.requires, *imported.packages}
+        needed = {name for binary in package.binaries.values() for name in binary.linkage.needed}
+        others = [p for p in site.packages if p.framework and p.binaries and p is not package]
+        if row:
+            # Of two frameworks, the one that extensions are built on comes first.
+            hosts = [other for other in others if other.framework and other.framework.symbols]
+            return [] if row.symbols else [host for host in hosts if host.name in names]
+        return [o for o in others if o.name in names or needed & framework_libraries(o)]
+
+
+def _follow_packages(site: Site, follower: _Follower) -> dict[Contents, Reach]:
     """A package that only ships libraries is judged as the others use it, if there are others."""
-    search, follow = site.search, _reach_on(site)
-    interpreter = Process(
-        search, search.program if isinstance(search, WindowsSearch) else site.python
-    )
     reaches: dict[Contents, Reach] = {}
     suppliers: dict[Turn, list[Contents]] = {Turn.LIBRARIES: [], Turn.NVIDIA: []}
     for package in sorted(site.packages, key=lambda p: (not p.framework, not p.is_imported)):
         if package.turn in suppliers:
             suppliers[package.turn].append(package)
         elif package.starts:
-            reaches[package] = follow(site, _startable(package), interpreter)
+            reaches[package] = follower.alone(_startable(package))
         elif not package.is_imported and package.name.startswith("nvidia-"):
             suppliers[Turn.NVIDIA].append(package)
-        elif package.binaries:
-            reaches[package] = follow(
-                site, package, _imported_before(package, reaches, interpreter)
-            )
+        elif package.binaries and (reach := follower.imported(package)):
+            reaches[package] = reach
     loaded = {(file.owner, p.name) for p, r in reaches.items() for file in r.files.values()}
     lent = {owner for owner, user in loaded if owner != user}
     reaches = {p: r for p, r in reaches.items() if p.is_imported or p.starts or p.name not in lent}
     for waiting in suppliers.values():
         if not any(touches_gpu(f.binary) for r in reaches.values() for f in r.files.values()):
             startable = {package: _startable(package) for package in waiting}
-            reaches |= {p: follow(site, s, interpreter) for p, s in startable.items() if s.binaries}
+            reaches |= {p: follower.alone(s) for p, s in startable.items() if s.binaries}
     compilers = _sole_compilers(suppliers[Turn.NVIDIA], reaches)
-    return reaches | {package: follow(site, package, interpreter) for package in compilers}
+    return reaches | {package: follower.alone(package) for package in compilers}
 
 
 def _reach_on(site: Site) -> type[Reach]:
@@ -122,35 +175,6 @@ def _startable(package: Contents) -> Contents:
     return dataclasses.replace(package, binaries={p: package.binaries[p] for p in package.starts})
 
 
-def _imported_before(
-    package: Contents, done: dict[Contents, Reach], interpreter: Process
-) -> Process:
-    """An extension finds its framework's libraries already loaded."""
-    needed = {name for binary in package.binaries.values() for name in binary.linkage.needed}
-    leader = package.framework.variant_follows if package.framework else None
-    for other, reach in done.items():
-        sonames = (binary.linkage.soname for binary in other.binaries.values())
-        if other.framework and (
-            other.name in (leader, *package.requires)
-            or (
-                not package.framework and needed.intersection(sonames) & _framework_libraries(other)
-            )
-        ):
-            return reach.process
-    return interpreter
-
-
-def _framework_libraries(package: Contents) -> set[str | None]:
-    """Its own, as against the OpenMP and other runtimes that it happens to bundle."""
-    sonames = {binary.linkage.soname or "" for binary in package.binaries.values()}
-    own = (
-        f"lib{package.framework_name}",
-        *(package.framework.libraries if package.framework else ()),
-        *(package.on_windows.libraries if package.on_windows else ()),
-    )
-    return {name for name in sonames if name.startswith(own)}
-
-
 def _serves(site: Site, name: str) -> str:
     """The feature that this package provides to another, if that is all it is here for."""
     framework = frameworks().get(framework_of(name) or "")
@@ -166,7 +190,12 @@ def _serves(site: Site, name: str) -> str:
 
 
 def _package(
-    site: Site, contents: Contents, reach: Reach | None, used: set[str], dependencies: Dependencies
+    site: Site,
+    contents: Contents,
+    reach: Reach | None,
+    used: set[str],
+    dependencies: Dependencies,
+    imports: Imports,
 ) -> Package:
     serves = _serves(site, contents.name) if contents.framework else ""
     if not serves and (parent := dependencies.aside_of(contents)):
@@ -208,7 +237,7 @@ def _package(
                 lost,
                 is_essential=not lost.by
                 and limit == "essential"
-                and was_essential(site, contents, lost.location),
+                and was_essential(imports, contents, lost.location),
             )
             for lost in contents.overwritten
         ),
@@ -220,7 +249,34 @@ def _package(
         installer=contents.installer,
         origin=contents.origin,
         has_sdist=contents.has_sdist,
+        imports=tuple(users_imports(site, contents)),
+        import_failure=_import_failure(contents, imports),
     )
+
+
+def _import_failure(contents: Contents, imports: Imports) -> ImportFailure | None:
+    """Returns why the import fails, unless a rule about the package's files will say that."""
+    if not imports.matters(contents):
+        return None
+    imported = imports.of(contents)
+    failure = imported.failure or imported.unsupplied
+    return failure if failure and not failure.files else None
+
+
+def _each_failure_once(packages: list[Package]) -> list[Package]:
+    """Leaves a failure that several imports share with one package: the one that matters most."""
+
+    def rank(package: Package) -> tuple[int, bool]:
+        failure = package.import_failure
+        return ROLES.index(package.limit), not (failure and failure.importer == package.name)
+
+    said: set[tuple[str, str]] = set()
+    kept = []
+    for package in sorted(packages, key=rank):
+        key = package.import_failure and (package.import_failure.place, package.import_failure.text)
+        kept.append(replace(package, import_failure=None) if key in said else package)
+        said |= {key} if key else set()
+    return kept
 
 
 def _unbuilt(contents: Contents) -> Package:

@@ -1,32 +1,31 @@
 """Which packages are here only for a part of another: one backend, or one helper on the CPU."""
 
-import re
 from functools import cached_property
+from posixpath import join
 
 from cudafit.facts.libraries import touches_gpu
 from cudafit.facts.packages import demands_of
-from cudafit.model.text import normalised
 from cudafit.packages.site import Contents, Site
-from cudafit.reach.imports import Eager, eager_imports, import_names
-
-_NAME = re.compile(r"[\w.-]+")
+from cudafit.reach.imports import Imports
 
 
 class Dependencies:
     """A package is aside if all that require it reach the GPU without importing it."""
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, site: Site, imports: Imports) -> None:
+        self._site, self._imports = site, imports
         self._packages = {p.name: p for p in site.packages if p.kind == "python"}
-        self._eager: dict[str, Eager] = {}
         self._aside: dict[str, str] = {}
 
     def aside_of(self, package: Contents) -> str:
         """The name of a package that it is aside to; empty if it is needed outright."""
         # Wrappers import their framework late, and it is their way to the GPU all the same.
         is_gpu_framework = package.framework and _uses_gpu(package)
-        can_matter = package.framework or _uses_gpu(package) or _is_cpu_build(package)
-        if is_gpu_framework or not can_matter or not self._can_be_imported(package):
+        if is_gpu_framework or not self._can_be_imported(package):
+            return ""
+        if not (_bears_on_gpu(package) or self._imports.may_not_load(package)):
+            return ""
+        if any(package.name in chosen.needed_packages for chosen in self._imports.chosen.values()):
             return ""
         return self._aside_of(package)
 
@@ -39,23 +38,26 @@ class Dependencies:
         return self._aside[package.name]
 
     def _aside_in(self, parent: Contents, package: Contents) -> str:
-        if not self._imports(parent, package) and self._has_another_way(parent, package):
+        can_do_without = self._has_another_way(parent, package) or not self._leads_to_gpu(package)
+        if not self._is_imported_by(parent, package) and can_do_without:
             return parent.name
         return self._aside_of(parent)
 
-    def _imports(self, parent: Contents, package: Contents) -> bool:
-        """True also where that cannot be told."""
-        if parent.name not in self._eager:
-            self._eager[parent.name] = eager_imports(self._site.tree, parent)
-        eager = self._eager[parent.name]
+    def _leads_to_gpu(self, package: Contents) -> bool:
+        below = (self._packages.get(name) for name in self._site.required_by(package))
+        return any(_bears_on_gpu(other) for other in (package, *below) if other)
+
+    def _is_imported_by(self, parent: Contents, package: Contents) -> bool:
+        """Whether the parent's import needs the package. True also where that cannot be told."""
+        imported = self._imports.of(parent)
         needed = {name for binary in parent.binaries.values() for name in binary.linkage.needed}
         is_linked = any(binary.linkage.soname in needed for binary in package.binaries.values())
-        return is_linked or not eager.is_read or bool(eager.modules & set(import_names(package)))
+        return is_linked or not imported.is_read or package.name in imported.needed_packages
 
     def _has_another_way(self, parent: Contents, package: Contents) -> bool:
-        others = (self._packages.get(name) for name in _always_required(parent))
+        others = (self._packages.get(name) for name in parent.always_requires)
         return any(binary.judged_code for binary in parent.binaries.values()) or any(
-            _uses_gpu(other) and (other.framework or self._imports(parent, other))
+            _uses_gpu(other) and (other.framework or self._is_imported_by(parent, other))
             for other in others
             if other and other is not package and self._can_be_imported(other)
             if not (other.framework and other.framework.serves)
@@ -63,25 +65,22 @@ class Dependencies:
 
     def _can_be_imported(self, package: Contents) -> bool:
         """A wheel of libraries alone is loaded in ways that no import shows."""
-        sources = (f"{package.folder}/{name}/__init__.py" for name in import_names(package))
         is_library = package.name.startswith("nvidia-") or package.kind != "python"
-        return package.is_imported or (
-            not is_library and any(map(self._site.tree.resolve, sources))
-        )
+        folders = (join(package.folder, *module.split(".")) for module in package.modules)
+        has_source = any(self._site.tree.resolve(f"{folder}/__init__.py") for folder in folders)
+        return package.is_imported or (has_source and not is_library)
 
     @cached_property
     def _parents(self) -> dict[str, list[Contents]]:
         parents: dict[str, list[Contents]] = {}
         for package in self._packages.values():
-            for name in _always_required(package):
+            for name in package.always_requires:
                 parents.setdefault(name, []).append(package)
         return parents
 
 
-def _always_required(package: Contents) -> list[str]:
-    """What an extra brings, the user asked for."""
-    lines = (line for line in package.requirements if "extra" not in line.partition(";")[2])
-    return [normalised(match[0]) for line in lines if (match := _NAME.match(line))]
+def _bears_on_gpu(package: Contents) -> bool:
+    return bool(package.framework) or _uses_gpu(package) or _is_cpu_build(package)
 
 
 def _uses_gpu(package: Contents) -> bool:

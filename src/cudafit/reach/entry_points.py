@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from functools import cached_property
 from posixpath import basename
 from typing import NamedTuple
 
@@ -14,12 +13,13 @@ from cudafit.loader.windows import WindowsSearch
 from cudafit.model.artifact import Role
 from cudafit.model.binary import Binary
 from cudafit.packages.site import Contents, Site
-from cudafit.reach.imports import Eager, eager_imports, module_name
+from cudafit.reach.imports import Imports, PackageImport, module_name
 from cudafit.reach.variants import chosen_variants, find_variants
 
 _WINDOWS_TAGS = {"x86_64": "win_amd64", "i386": "win32", "aarch64": "win_arm64"}
 _NEVER_LOADED = re.compile(r"(^|/)(stubs|compat)/")
-_NOT_THE_PRODUCT = re.compile(r"(^|/)(tests?|testing|examples?|samples?)/")
+_NOT_THE_PRODUCT = re.compile(r"(^|/)\.?(tests?|testing|examples?|samples?|scripts)/")
+_NUMBERS = re.compile(r"[0-9]+")
 
 
 class Start(NamedTuple):
@@ -29,9 +29,11 @@ class Start(NamedTuple):
     variant: str = ""
     plugin: bool = False
     """If a library of someone else's is missing for it, it serves something not installed."""
+    gpu_limit: Role = "essential"
+    """The most that its kernels matter."""
 
 
-def was_essential(site: Site, package: Contents, path: str) -> bool:
+def was_essential(imports: Imports, package: Contents, path: str) -> bool:
     """For a binary that is gone, of which only the name is left."""
     relative, rows = package.relative(path), demands_of(package.name, package.version)
     patterns = [choice.files for row in rows for choice in row.chooses if choice.gpus == "-"]
@@ -40,14 +42,14 @@ def was_essential(site: Site, package: Contents, path: str) -> bool:
     if package.kind != "python" or (package.framework and package.framework.variant_follows):
         return False
     return any(fnmatchcase(relative, pattern) for pattern in patterns) or (
-        ".so" in relative and module_name(relative) in eager_imports(site.tree, package).modules
+        ".so" in relative and module_name(relative) in imports.of(package).needed_modules
     )
 
 
 class EntryPoints:
-    def __init__(self, site: Site, package: Contents) -> None:
-        self._site = site
-        self._package = package
+    def __init__(self, site: Site, package: Contents, imports: Imports) -> None:
+        self._site, self._package, self._imports = site, package, imports
+        self.imported = imports.of(package) if imports.matters(package) else PackageImport()
         self._variants = find_variants(package)
         chosen = chosen_variants(site, package, set(self._variants.values()))
         usable = {
@@ -55,13 +57,11 @@ class EntryPoints:
             for path, binary in package.binaries.items()
             if self._variants.get(path, "") in {"", *chosen} and self._can_load(path, binary)
         }
+        if not package.framework:
+            usable = self._without_passed_over(usable)
         self._binaries = usable or (
             package.binaries if len(package.binaries) == 1 and package.kind == "files" else {}
         )
-
-    @cached_property
-    def eager(self) -> Eager:
-        return eager_imports(self._site.tree, self._package)
 
     def starts(self) -> list[Start]:
         """The most important first."""
@@ -70,6 +70,18 @@ class EntryPoints:
         if not any(start.role == "essential" for start in starts):
             starts = list(self._of_stranger())
         return [start._replace(variant=self._variants.get(start.path, "")) for start in starts]
+
+    def _without_passed_over(self, binaries: dict[str, Binary]) -> dict[str, Binary]:
+        """Of files that differ only by a version in their paths, an import takes one."""
+        imported, own = self.imported, self._package.binaries
+        loaded = {p for p, load in imported.loads.items() if p in own and not load.failed}
+        picked = {_NUMBERS.sub("0", path) for path in loaded if _NUMBERS.search(basename(path))}
+        picked |= {_NUMBERS.sub("0", path) for path in loaded if own[path].kind == "library"}
+        return {
+            path: binary
+            for path, binary in binaries.items()
+            if path in loaded or _NUMBERS.sub("0", path) not in picked or self._variants.get(path)
+        }
 
     def _can_load(self, path: str, binary: Binary) -> bool:
         relative = self._package.relative(path)
@@ -118,44 +130,71 @@ class EntryPoints:
                 yield Start(path, "optional", plugin=True)
 
     def _of_stranger(self) -> Iterator[Start]:
-        """For a package that the tables do not know, from its files alone."""
+        """Yields the starts of a package that the tables do not know."""
         roots = self._roots()
         on_gpu = [path for path in roots if self._reaches_gpu(path)]
+        loaded: list[Start] = []
         if self._package.kind == "python":
-            aside = {path: less for path in on_gpu if (less := self._role_aside(path))}
-            yield from (Start(p, role) for p, role in aside.items() if role != "unreached")
+            aside = {path: less for path in roots if (less := self._role_aside(path))}
+            loaded = [self._loaded(path) for path in self._binaries if self._is_needed(path)]
+            yield from loaded
+            for path, less in aside.items():
+                if less != "unreached":
+                    yield Start(path, less, plugin=self._binaries[path].kind == "library")
             roots, on_gpu = ([p for p in paths if p not in aside] for paths in (roots, on_gpu))
             certain = self._imported(on_gpu)
         else:
             programs = [path for path in on_gpu if self._binaries[path].kind == "program"]
             certain = programs or [p for p in on_gpu if self._binaries[p].kind != "gpu-code"]
         if len({self._variants.get(path) or path for path in on_gpu or roots}) == 1:
-            certain = on_gpu or roots
+            certain = on_gpu or ([] if loaded else roots)
         yield from (Start(path, "essential") for path in certain)
+        has_a_main_path = bool(certain or (loaded and not on_gpu))
         # Only beside something else can a library be a plugin that the package does without.
-        has_a_core = bool(certain) or any(self._binaries[p].kind == "module" for p in on_gpu)
+        has_a_core = has_a_main_path or any(self._binaries[p].kind == "module" for p in on_gpu)
         for path in [path for path in dict.fromkeys(on_gpu + roots) if path not in certain]:
             kind = self._binaries[path].kind
-            if not (certain and kind in ("gpu-code", "object")):
-                role: Role = "optional" if certain else "candidate"
+            if not (has_a_main_path and kind in ("gpu-code", "object")):
+                role: Role = "optional" if has_a_main_path else "candidate"
                 yield Start(path, role, plugin=kind == "library" and has_a_core)
 
+    def _is_needed(self, path: str) -> bool:
+        """Whether its own import loads the file, or that of a package that the user chose."""
+        if self._package.framework:
+            return self.imported.needs(path)
+        return any(each.needs(path) for each in (self.imported, *self._imports.chosen.values()))
+
+    def _loaded(self, path: str) -> Start:
+        """Returns the start for a file that must load. Its kernels may still serve one feature."""
+        is_a_feature = self._binaries[path].is_specialised and self._has_another_way(path)
+        is_main = self.imported.needs(path) and not is_a_feature
+        return Start(path, "essential", gpu_limit="essential" if is_main else "optional")
+
+    def _has_another_way(self, path: str) -> bool:
+        """Whether the package can compute without this file: by its framework, or by others."""
+        others = (binary for other, binary in self._binaries.items() if other != path)
+        return self._has_framework or any(touches_gpu(b) and not b.is_specialised for b in others)
+
+    @property
+    def _has_framework(self) -> bool:
+        return any(map(framework_of, (*self._package.requires, *self.imported.needed_packages)))
+
     def _role_aside(self, path: str) -> Role | None:
-        """For a file of a Python package that shows signs of being off its main path."""
-        binary, relative = self._binaries[path], self._package.relative(path)
-        if binary.kind == "gpu-code" and basename(path) not in self.eager.texts:
-            has_framework = any(map(framework_of, self._package.requires))
-            has_others = any(
-                touches_gpu(b) and not b.is_specialised for b in self._binaries.values()
-            )
-            if binary.is_specialised and (has_framework or has_others or self._generates):
+        """Returns a lesser role for a file that shows signs of being off the main path."""
+        binary, load = self._binaries[path], self.imported.loads.get(path)
+        if self._is_needed(path):
+            return None
+        if binary.kind == "gpu-code":
+            if binary.is_specialised and (self._has_another_way(path) or self._generates):
                 return "unreached"
-            return "optional" if has_framework else None
-        if binary.kind == "module" and module_name(relative) in self.eager.guarded:
-            # No `try` catches a missing kernel: code for many GPUs is its GPU path once it loads.
-            majors = {e.arch.capability.major for g in binary.judged_code for e in g.entries}
-            return "optional" if len(majors) < 2 and binary.judged_code else None
-        return None
+            return "optional" if self._has_framework else None
+        if not (load.is_guarded if load else self.imported.guards_unknown_load):
+            return None
+        if self._has_framework or (load and not self._reaches_gpu(path)):
+            return "optional"
+        # No `try` catches a missing kernel: code for many GPUs is its GPU path once it loads.
+        majors = {e.arch.capability.major for g in binary.judged_code for e in g.entries}
+        return "optional" if load and len(majors) == 1 else None
 
     @property
     def _generates(self) -> bool:
@@ -190,9 +229,4 @@ class EntryPoints:
         known = [path for path in paths if library_of(self._binaries[path].linkage.soname)]
         if known or len(paths) < 2:
             return known or paths
-        return [
-            path
-            for path in paths
-            if module_name(self._package.relative(path)) in self.eager.modules
-            or basename(path) in self.eager.texts
-        ]
+        return list(filter(self.imported.needs, paths))

@@ -1,83 +1,165 @@
-"""What importing a Python package would load, read from its source text."""
+"""What importing each package would import and load, and whether it would fail."""
 
-import ast
 import re
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from posixpath import join
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
-from cudafit.files.tree import Tree
-from cudafit.packages.site import Contents
+from cudafit.facts.libraries import touches_gpu
+from cudafit.facts.packages import demands_of
+from cudafit.imports.importer import Importer
+from cudafit.imports.source import Source
+from cudafit.imports.values import Module
+from cudafit.loader.process import Process
+from cudafit.model.imports import ImportFailure
+from cudafit.packages.site import Contents, Site
+from cudafit.reach.native_loads import NativeLoads
 
-_MOST_MODULES = 60
-_MOST_SOURCE = 300_000
-_LOADS_BY_PATH = re.compile(r"CDLL|LoadLibrary|load_librar|load_nvidia|dlopen|preload")
-_ON_WINDOWS = re.compile(r"[\w.()]+(?: == |\.startswith\()'(?:win|win32|nt|Windows)'\)?")
-_CATCHES_IMPORTS = {"ImportError", "OSError", "Exception", "BaseException"}
+_NOT_THE_PRODUCT = re.compile(r"tests?|testing|examples?|samples?|docs?|benchmarks?|scripts?|tools")
 
 
-class Eager(NamedTuple):
-    modules: frozenset[str]
-    """Imported whatever happens: not in a function, an `if`, or a `try` that goes on without."""
-    guarded: frozenset[str]
-    """Imported only in a `try` that goes on without them."""
-    texts: frozenset[str]
-    """The strings in the unconditional statements, which may name libraries."""
-    loads_by_path: bool
-    """Somewhere it opens libraries itself, so the search path is not the whole story."""
-    is_read: bool
+class Load(NamedTuple):
+    """How an import comes to load one library."""
+
+    is_needed: bool
+    """It is loaded on every run, and the import would not go on without it."""
+    is_guarded: bool
+    """The import would go on without it."""
+    failed: bool
+
+
+@dataclass
+class PackageImport:
+    """What `import` does for one package, with all that it imports in turn."""
+
+    is_read: bool = False
     """Whether the package's own source was found."""
+    loads: dict[str, Load] = field(default_factory=dict)
+    """By path or by name, in the order of loading."""
+    needed_modules: set[str] = field(default_factory=set)
+    needed_packages: set[str] = field(default_factory=set)
+    packages: set[str] = field(default_factory=set)
+    """Those that it may import, needed or not."""
+    guards_unknown_load: bool = False
+    """It tries a library of its own whose path could not be worked out, and can do without."""
+    loaders: list[Source] = field(default_factory=list)
+    """The modules that load libraries in ways that were not followed."""
+    failure: ImportFailure | None = None
+    counts_on_more: bool = False
+    unsupplied: ImportFailure | None = None
+    """How it fails unless the machine has something that none of the packages brings."""
+
+    def needs(self, path: str) -> bool:
+        blamed = (file for f in (self.failure, self.unsupplied) if f for file in f.files)
+        return (path in self.loads and self.loads[path].is_needed) or path in blamed
+
+
+class Imports:
+    """The dry imports of one site. Each package's is made when it is first asked for."""
+
+    def __init__(self, site: Site, interpreter: Process) -> None:
+        self._site, self._interpreter = site, interpreter
+        self._native = NativeLoads(site, interpreter)
+        self._importer = Importer(site, self._native.failure, assumes_more=True)
+        self._done: dict[Contents, PackageImport] = {}
+
+    @cached_property
+    def chosen(self) -> dict[Contents, PackageImport]:
+        """The imports of the packages that the user is taken to have chosen, and that matter."""
+        pythons = [package for package in self._site.packages if package.kind == "python"]
+        required = {name for package in pythons for name in package.always_requires}
+        on_gpu = {package.name for package in pythons if package.framework}
+        return {
+            package: self.of(package)
+            for package in pythons
+            if package.is_asked or package.framework or package.name not in required
+            if _has_libraries(package) or on_gpu & self._site.required_by(package)
+        }
+
+    def of(self, package: Contents) -> PackageImport:
+        if package not in self._done:
+            self._done[package] = self._import(package)
+        return self._done[package]
+
+    def matters(self, package: Contents) -> bool:
+        """Whether a verdict can depend on what this package's own import does."""
+        return (
+            package in self.chosen
+            or any(map(touches_gpu, package.binaries.values()))
+            or self.may_not_load(package)
+        )
+
+    def may_not_load(self, package: Contents) -> bool:
+        """Whether anything stands against one of the package's libraries."""
+        return any(
+            binary.executable_stack or self._native.failure(path)
+            for path, binary in package.binaries.items()
+            if binary.kind in ("module", "library")
+        )
+
+    def _import(self, package: Contents) -> PackageImport:
+        rows = demands_of(package.name, package.version)
+        if package.kind != "python" or any(row.import_is_sound for row in rows):
+            return PackageImport()
+        names = entry_modules(package)
+        result = _summary(self._importer.run(names, package.name), package.name)
+        if result.counts_on_more and self._site.is_whole and not result.failure:
+            raised = self._unassuming.run(names, package.name).raised
+            if raised and raised.failure.may_be_supplied:
+                result.unsupplied = raised.failure
+        return result
+
+    @cached_property
+    def _unassuming(self) -> Importer:
+        loads = NativeLoads(self._site, self._interpreter)
+        return Importer(self._site, loads.failure, assumes_more=False)
+
+
+def entry_modules(package: Contents) -> list[str]:
+    """Returns what the package's users import: as a table says, or else by the modules' names."""
+    rows = demands_of(package.name, package.version)
+    if listed := [module for row in rows for module in row.imports]:
+        return listed
+    name = re.sub(r"-(python|gpu|cpu|cu(da)?-?[0-9]+x?)\b", "", package.name)
+    spellings = {_letters(package.name), _letters(name), _letters(name).removeprefix("py")}
+    public = [m for m in package.modules if not any(p[0] == "_" for p in m.split("."))]
+    named = [module for module in public if _letters(module) in spellings]
+    others = [module for module in public if not _NOT_THE_PRODUCT.fullmatch(module)]
+    # Of many modules that are not named for it, nothing says which its users want.
+    return named or (others if len(others) == 1 else [])
+
+
+def users_imports(site: Site, package: Contents) -> list[str]:
+    """Returns the entry modules, after those of the framework that its extensions link to."""
+    if package.kind != "python" or (package.name.startswith("nvidia-") and not package.is_imported):
+        return []
+    extensions = {
+        module_name(package.relative(path)): binary
+        for path, binary in package.binaries.items()
+        if binary.kind == "module"
+    }
+    modules = entry_modules(package) or [name for name in package.modules if name in extensions]
+    hosts = (p for p in site.packages if p.framework and p.framework.symbols and p is not package)
+    needed = {name for binary in extensions.values() for name in binary.linkage.needed}
+    linked = (host for host in hosts if needed & framework_libraries(host))
+    return [*(name for host in linked for name in entry_modules(host)), *modules] if modules else []
+
+
+def framework_libraries(package: Contents) -> set[str]:
+    """Returns its own sonames, as against the OpenMP and other runtimes that it bundles."""
+    sonames = {binary.linkage.soname or "" for binary in package.binaries.values()}
+    own = (
+        f"lib{package.framework_name}",
+        *(package.framework.libraries if package.framework else ()),
+        *(package.on_windows.libraries if package.on_windows else ()),
+    )
+    return {name for name in sonames if name.startswith(own)}
 
 
 def import_names(package: Contents) -> list[str]:
-    """The top-level modules that it may have, the likeliest first."""
-    name = re.sub(r"-(python|gpu|cpu|cu(da)?-?[0-9]+x?)\b", "", package.name).replace("-", "_")
-    tops = {module_name(package.relative(path)).partition(".")[0] for path in package.binaries}
-    return list(dict.fromkeys([name, *sorted(tops)]))
-
-
-def eager_imports(tree: Tree, package: Contents) -> Eager:
-    tops = import_names(package)
-    # A wheel may hold other projects' modules beside the one that it is named for.
-    has_main = _source(tree, package.folder, tops[0]) is not None
-    pending = tops[:1] if has_main else tops[1:]
-    seen = dict.fromkeys(pending)
-    guarded: set[str] = set()
-    texts: set[str] = set()
-    loads_by_path = is_read = False
-    for module in pending:
-        source, parent = _source(tree, package.folder, module) or ("", "")
-        statements = _statements(source)
-        loads_by_path |= bool(_LOADS_BY_PATH.search(_without_windows(source, statements)))
-        is_read |= bool(parent or source)
-        for statement, is_guarded in _run_at_import(statements):
-            names = list(_imported(statement, parent))
-            guarded.update(names if is_guarded else ())
-            texts.update(() if is_guarded else _strings(statement))
-            for name in (name for name in names if not is_guarded and name not in seen):
-                seen[name] = None
-                is_own = name.partition(".")[0] in tops
-                if is_own and len(pending) < _MOST_MODULES and _source(tree, package.folder, name):
-                    pending.append(name)
-    modules = frozenset(seen)
-    return Eager(modules, frozenset(guarded) - modules, frozenset(texts), loads_by_path, is_read)
-
-
-def outline(source: str, kept: Iterable[str] = ()) -> str:
-    """Source that tells the same as this, without its functions and classes."""
-    needless = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.If, ast.For, ast.With)
-    lines = [
-        ast.unparse(statement)
-        for statement in _statements(source)
-        if isinstance(statement, ast.Import | ast.ImportFrom | ast.Try)
-        or (not isinstance(statement, needless) and any(_strings(statement)))
-    ]
-    marks = [
-        *_LOADS_BY_PATH.findall(_without_windows(source, _statements(source)))[:1],
-        *(text for text in kept if text in source),
-    ]
-    return "\n".join([*lines, f"# {' '.join(marks)}"])
+    """Returns the top-level modules that it has or may have, the likeliest first."""
+    modules = (*entry_modules(package), *package.modules, package.name.replace("-", "_"))
+    return list(dict.fromkeys(module.partition(".")[0] for module in modules))
 
 
 def module_name(relative_path: str) -> str:
@@ -86,69 +168,50 @@ def module_name(relative_path: str) -> str:
     return ".".join([*folders, name.partition(".")[0]])
 
 
-def _source(tree: Tree, folder: str, module: str) -> tuple[str, str] | None:
-    """A module's text, and the package that its relative imports start from."""
-    path = join(folder, *module.split("."))
-    if (text := tree.text(join(path, "__init__.py"))) is not None:
-        return text, module
-    text = tree.text(path + ".py")
-    return None if text is None else (text, module.rpartition(".")[0])
+def _letters(name: str) -> str:
+    return re.sub(r"[-_.]", "", name).lower()
 
 
-def _without_windows(source: str, statements: Sequence[ast.stmt]) -> str:
-    """Many packages load their libraries by path on Windows alone."""
-    lines = source.split("\n")
-    for statement in statements:
-        if isinstance(statement, ast.If) and _ON_WINDOWS.fullmatch(ast.unparse(statement.test)):
-            first, last = statement.lineno, statement.body[-1].end_lineno or 0
-            lines[first:last] = [""] * (last - first)
-    return "\n".join(lines)
+def _has_libraries(package: Contents) -> bool:
+    return any(binary.kind in ("module", "library") for binary in package.binaries.values())
 
 
-def _statements(source: str) -> list[ast.stmt]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(source).body if len(source) <= _MOST_SOURCE else []
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
+def _summary(script: Module, package: str) -> PackageImport:
+    """Returns what the steps of a script, and of all that it imports, add up to."""
+    result = PackageImport(failure=script.raised.failure if script.raised else None)
+    seen: set[tuple[Module, bool]] = set()
+    pending = [(step, script, True, False) for step in reversed(script.steps)]
+    while pending:
+        step, holder, is_needed, is_guarded = pending.pop()
+        is_needed, is_guarded = is_needed and step.is_needed, is_guarded or step.is_guarded
+        result.counts_on_more |= step.counts_on_more
+        if isinstance(target := step.target, str):
+            _note_load(result, target, Load(is_needed, is_guarded, step.failed), holder, package)
+        elif (target, is_needed) not in seen:
+            seen.add((target, is_needed))
+            _note_module(result, target, is_needed, package)
+            inner = () if target.is_sound else reversed(target.steps)
+            pending += ((each, target, is_needed, is_guarded) for each in inner)
+    return result
 
 
-def _run_at_import(
-    statements: Sequence[ast.stmt], is_guarded: bool = False
-) -> Iterator[tuple[ast.stmt, bool]]:
-    for statement in statements:
-        if isinstance(statement, ast.Try):
-            goes_on = any(map(_goes_on, statement.handlers))
-            yield from _run_at_import([*statement.body, *statement.orelse], is_guarded or goes_on)
-        else:
-            yield statement, is_guarded
+def _note_load(result: PackageImport, path: str, load: Load, holder: Module, package: str) -> None:
+    if path:
+        if load.is_needed or path not in result.loads:
+            result.loads[path] = load
+        return
+    result.guards_unknown_load |= load.is_guarded and holder.owner == package
+    if holder.source:
+        result.loaders.append(holder.source)
 
 
-def _goes_on(handler: ast.ExceptHandler) -> bool:
-    """Whether a module that is there and does not load is done without."""
-    caught = {node.id for node in ast.walk(handler.type or handler) if isinstance(node, ast.Name)}
-    catches = handler.type is None or bool(caught & _CATCHES_IMPORTS)
-    return catches and not isinstance(handler.body[-1], ast.Raise)
-
-
-def _imported(statement: ast.stmt, package: str) -> Iterator[str]:
-    names: list[str] = []
-    if isinstance(statement, ast.Import):
-        names = [alias.name for alias in statement.names]
-    elif isinstance(statement, ast.ImportFrom):
-        parts = package.split(".")
-        above = parts[: len(parts) - statement.level + 1] if statement.level else []
-        base = ".".join([*above, *filter(None, [statement.module])])
-        names = [f"{base}.{alias.name}" for alias in statement.names]
-    for name in names:
-        parts = name.split(".")
-        yield from (".".join(parts[:length]) for length in range(1, len(parts) + 1))
-
-
-def _strings(statement: ast.stmt) -> Iterator[str]:
-    value = statement.value if isinstance(statement, ast.Expr | ast.Assign) else None
-    if isinstance(value, ast.Call):
-        for node in ast.walk(value):
-            if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                yield node.value.rpartition("/")[2]
+def _note_module(result: PackageImport, module: Module, is_needed: bool, package: str) -> None:
+    owners = {module.owner} if module.owner else set()
+    result.packages |= owners
+    if is_needed:
+        result.needed_modules.add(module.name)
+        result.needed_packages |= owners
+    if module.source and module.owner == package:
+        result.is_read = True
+        if module.source.loads_in_a_function:
+            result.loaders.append(module.source)

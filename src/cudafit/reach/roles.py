@@ -14,9 +14,11 @@ from cudafit.facts.frameworks import Framework, framework_of
 from cudafit.facts.libraries import (
     comes_with_driver,
     family_of,
+    is_everywhere,
     library_of,
     soname_in,
     split_soname,
+    touches_gpu,
 )
 from cudafit.facts.packages import demands_of
 from cudafit.loader.process import Process
@@ -25,6 +27,7 @@ from cudafit.model.artifact import ROLES, Absent, File, Place, PlaceKind, Resolv
 from cudafit.model.versions import leading_version, parse_version
 from cudafit.packages.site import Contents, Site
 from cudafit.reach.entry_points import EntryPoints, Start
+from cudafit.reach.imports import Imports
 
 _SHARED_FOLDER = re.compile(r"/nvidia/cu[0-9]+/")
 _DRIVER = "libcuda.so.1"
@@ -34,14 +37,15 @@ _NVIDIAS = ("libcu", "libnv", "libnpp", "libnccl")
 class Reach:
     """The files that one package loads, up to those that another package answers for."""
 
-    def __init__(self, site: Site, package: Contents, base: Process) -> None:
+    def __init__(self, site: Site, package: Contents, base: Process, imports: Imports) -> None:
         self._site = site
         self._package = package
-        self._entry_points = EntryPoints(site, package)
+        entry_points = EntryPoints(site, package, imports)
+        self._imported = entry_points.imported
         self.process = base.fork()
         """The process once the package is imported."""
         self.files: dict[str, File] = {}
-        self._starts = self._entry_points.starts()
+        self._starts = entry_points.starts()
         self._reached_by: dict[str, set[str]] = {}
         essential = [start for start in self._starts if start.role == "essential"]
         self._follow_essential(essential)
@@ -53,8 +57,9 @@ class Reach:
     def _follow_essential(self, starts: list[Start]) -> None:
         framework = self._package.way_of_loading(self._site.search.os)
         if not framework:
+            self._follow_import()
             for start in starts:
-                if start.path not in self.files:
+                if start.path not in self.files or start.gpu_limit == "essential":
                     self._follow(start, self.process.fork())
             return
         openers = {}
@@ -67,6 +72,14 @@ class Reach:
         for opener, start in openers.values() if self._package.cuda else ():
             self._open_listed(framework, opener, start)
 
+    def _follow_import(self) -> None:
+        """Loads what the package's import does, in its order: each helps those after it."""
+        for path, load in self._imported.loads.items():
+            owner = self._site.owners.get(path)
+            is_telling = owner in (None, self._package) or touches_gpu(owner.binaries[path])
+            if not load.failed and (is_telling or (owner and not owner.is_imported)):
+                self._load(path, self.process)
+
     def _follow(self, start: Start, process: Process) -> Loaded | None:
         if self._package.binaries[start.path].kind == "program":
             loaded: Loaded | Miss | None = (process := self._started(start.path)).main
@@ -77,7 +90,7 @@ class Reach:
             place = Place(PlaceKind.PATH, dirname(start.path))
             loaded = Loaded(Found(start.path, start.path, binary, place), None)
         if not (start.plugin and self._lacks_foreign_library(loaded)):
-            self._visit(loaded, start, start.role, process)
+            self._visit(loaded, start, lesser(start.role, start.gpu_limit), process)
         return loaded
 
     def _started(self, path: str) -> Process:
@@ -109,9 +122,10 @@ class Reach:
         return False
 
     def _lacks_foreign_library(self, loaded: Loaded) -> bool:
-        return self._site.installed and any(
+        return self._site.is_whole and any(
             isinstance(result, Miss)
             and not (library_of(name) or self._is_given(name) or self._is_taken_for_granted(name))
+            and (self._site.installed or not is_everywhere(name))
             for name, result in loaded.needs.items()
         )
 
@@ -311,7 +325,7 @@ class Reach:
         for path in self._for_its_cuda(self._site.by_soname.get(name, [])):
             owner = self._site.owners[path]
             if (
-                self._preloads_from(owner)
+                self._preloads_from(owner, name)
                 and not self._is_anothers_copy(name, owner)
                 and (found := search.at(path, PlaceKind.PACKAGE_PRELOAD))
             ):
@@ -353,27 +367,30 @@ class Reach:
         is_aside = owner.framework.serves if owner.framework else owner.is_imported
         is_toolkits = (library := library_of(name)) and not library.own_release
         is_other = owner is not self._package and self._package.framework
-        return bool(self._site.installed and is_other and is_aside and is_toolkits)
+        return bool(self._site.is_whole and is_other and is_aside and is_toolkits)
 
-    def _preloads_from(self, owner: Contents) -> bool:
-        framework = self._package.framework
-        if self._only_searches and owner.name.startswith("nvidia-"):
+    def _preloads_from(self, owner: Contents, name: str) -> bool:
+        """Whether code that the dry import could not follow is taken to load this copy by path."""
+        is_nvidias = owner.name.startswith("nvidia-")
+        if self._only_searches and is_nvidias:
             return False
-        if not self._site.installed or framework or owner.framework:
+        is_open = not self._site.is_whole or (
+            self._package.kind != "python" and self._site.resolved
+        )
+        if is_open or self._package.framework or owner.framework:
             return True
+        loaders = self._imported.loaders
         if owner is self._package:
-            return self._entry_points.eager.loads_by_path
+            return bool(loaders) or not (self._site.installed or self._imported.is_read)
         # NVIDIA's wheels hold no Python to load them; other library wheels usually do.
-        loads_itself = owner.name in self._dependencies and not owner.name.startswith("nvidia-")
-        return loads_itself or self._entry_points.eager.loads_by_path
+        if owner.name in self._dependencies and not is_nvidias:
+            return True
+        signs = ("nvidia", "pathfinder", split_soname(name)[0].removeprefix("lib"))
+        return any(sign in source.text for source in loaders for sign in signs)
 
     @cached_property
     def _dependencies(self) -> set[str]:
-        requires = {package.name: package.requires for package in self._site.packages}
-        names = list(self._package.requires)
-        for name in names:
-            names += [other for other in requires.get(name, ()) if other not in names]
-        return set(names)
+        return self._site.required_by(self._package)
 
     def _promote_shared(self) -> None:
         """Whichever candidate the package needs, it needs what they all load."""

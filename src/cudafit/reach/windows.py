@@ -18,7 +18,7 @@ from cudafit.model.versions import dotted, leading_version, parse_version
 from cudafit.packages.site import Contents, Site
 from cudafit.reach.dll_folders import LoaderSource
 from cudafit.reach.entry_points import Start
-from cudafit.reach.imports import import_names
+from cudafit.reach.imports import Imports
 from cudafit.reach.roles import Reach
 
 _TOOLKITS = "{PROGRAMFILES}/NVIDIA GPU Computing Toolkit/CUDA/v"
@@ -26,11 +26,11 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 class WindowsReach(Reach):
-    def __init__(self, site: Site, package: Contents, base: Process) -> None:
+    def __init__(self, site: Site, package: Contents, base: Process, imports: Imports) -> None:
         self._loading = package.on_windows or Loading()
         self._sources: dict[Contents, LoaderSource] = {}
         self._is_by_name = False
-        super().__init__(site, package, base)
+        super().__init__(site, package, base, imports)
 
     @property
     def _search(self) -> WindowsSearch:
@@ -69,6 +69,9 @@ class WindowsReach(Reach):
         folder = join(package.folder, dirname(pattern))
         paths = (path for path in package.binaries if dirname(path) == folder)
         return [path for path in paths if fnmatchcase(package.relative(path).lower(), pattern)]
+
+    def _follow_import(self) -> None:
+        """Here the folders of each load are its own, so the order helps none."""
 
     def _preload(self, framework: Framework) -> None:
         """What it preloads is found by `_rescue`."""
@@ -215,7 +218,7 @@ class WindowsReach(Reach):
 
     def _imports(self, other: Contents) -> bool:
         is_required = other.name in self._dependencies
-        return is_required or not self._entry_points.eager.modules.isdisjoint(import_names(other))
+        return is_required or other.name in self._imported.packages
 
     def _source_of(self, package: Contents) -> LoaderSource:
         if package not in self._sources:

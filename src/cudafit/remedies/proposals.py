@@ -8,7 +8,7 @@ from cudafit.model.artifact import Artifact
 from cudafit.model.faults import Driver, DriverFor, Fault
 from cudafit.model.remedies import Remedy
 from cudafit.model.target import Target
-from cudafit.remedies import builds, compilers, drivers, libraries, repairs
+from cudafit.remedies import builds, compilers, drivers, libraries, releases, repairs
 from cudafit.remedies.situation import Situation
 
 _NO_SOFTWARE = Artifact(name="", packages=(), kernel_names=lambda *_: [])
@@ -20,6 +20,8 @@ _CHANGES_OF_SOFTWARE: dict[type, Callable[[Situation, Any], Iterable[Remedy]]] =
     faults.Library: libraries.for_library,
     faults.Intact: repairs.for_intact,
     faults.BuiltFor: repairs.for_framework,
+    faults.Importable: releases.for_importable,
+    faults.Cured: releases.for_cured,
     faults.Tools: compilers.for_tools,
     faults.Toolkit: compilers.for_toolkit,
     faults.HostCompiler: compilers.for_host_compiler,

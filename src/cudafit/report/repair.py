@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from cudafit.fix.repair import Changed, Repair
-from cudafit.model.text import counted, printable, shortened
+from cudafit.model.text import counted, listing, printable, shortened
 from cudafit.report.printing import print_blocks
 from cudafit.report.terminal import finding_blocks
 
 _INDENT = "    "
+_LONG_JUMP = 10
 _IS = {
     "fits": "will run on {}",
     "caveats": "will run on {}, with caveats",
@@ -29,6 +30,8 @@ def print_plan(repair: Repair, *, stderr: bool = False) -> None:
     if not repair.changes:
         is_well = repair.verdict in ("fits", "caveats")
         head += " There is nothing to change." if is_well else " No change of packages would help."
+    if repair.earlier:
+        head = f"The first plan did not work: {repair.earlier}."
     _print([[head], plan if repair.changes else []], repair, stderr)
 
 
@@ -40,7 +43,10 @@ def print_repair(repair: Repair, *, has_plan_shown: bool) -> None:
     if not has_plan_shown:
         print_plan(repair)
     if repair.applied:
-        ending = [f"Done and checked: {state}", "`cudafit fix --undo` takes this back."]
+        done = "Done and checked" if repair.checked else "Done"
+        ending = [f"{done}: {state}", *_imports(repair), "`cudafit fix --undo` takes this back."]
+    elif repair.taken_back:
+        ending = [f"Nothing was changed: {repair.refusal}."]
     elif repair.refusal:
         ending = [f"Nothing was changed: {repair.refusal}.", "By hand, the plan is:"]
         ending.append(_INDENT + repair.command)
@@ -48,6 +54,16 @@ def print_repair(repair: Repair, *, has_plan_shown: bool) -> None:
         ending = ["Nothing was changed. Add --yes to make these changes."] * bool(repair.changes)
     if ending:
         print_blocks([["", *map(printable, ending)]])
+
+
+def _imports(repair: Repair) -> Iterator[str]:
+    if passed := [trial.package or "" for trial in repair.imports if trial.passed]:
+        yield f"Imported for real: {listing(passed, 6)}."
+    for trial in (trial for trial in repair.imports if not trial.passed):
+        outcome = "still fails" if trial.is_conclusive else "could not be tried on this machine"
+        yield f"The import of {trial.package} {outcome}: {trial.detail}"
+    if not repair.imports:
+        yield "The files were read again, but nothing was imported."
 
 
 def _print(blocks: list[list[str]], repair: Repair, stderr: bool = False) -> None:
@@ -65,6 +81,9 @@ def _table(changes: Sequence[Changed], with_reasons: bool = True) -> Iterator[st
     for (name, what), row in zip(cells, changes, strict=True):
         why = shortened(row.why, 160) * with_reasons
         yield f"{_INDENT}{name:{widths[0]}}  {what:{widths[1]}}  {why}".rstrip()
+    for row in changes:
+        if row.skipped >= _LONG_JUMP:
+            yield f"{row.name} jumps over {row.skipped} releases, so your code may need changes."
 
 
 def _what(row: Changed) -> str:

@@ -11,9 +11,10 @@ from packaging.version import Version
 
 from cudafit.catalogue.lookup import is_catalogued
 from cudafit.checking import Assessment
+from cudafit.facts.advisories import split_requirement
 from cudafit.facts.causes import has_trait
 from cudafit.facts.frameworks import framework_of, frameworks
-from cudafit.index.offers import Offer, installable, matching
+from cudafit.index.offers import Offer, contemporary, installable, matching
 from cudafit.index.platform import Platform
 from cudafit.index.requirements import Wanted
 from cudafit.index.selection import Chosen, Resolver
@@ -22,7 +23,8 @@ from cudafit.index.uv import UvError
 from cudafit.inputs.fetching import borrowings
 from cudafit.inputs.remote import site_of
 from cudafit.model.artifact import Artifact
-from cudafit.model.faults import BuiltFor, Fault, Premise, is_blocking
+from cudafit.model.faults import BuiltFor, Cured, Fault, Importable, Premise, is_blocking
+from cudafit.model.imports import ImportFailure
 from cudafit.model.target import Target
 from cudafit.model.text import counted, shortened
 from cudafit.reach.assemble import assemble
@@ -175,7 +177,9 @@ class Attempt:
             f"Judging {files[0].name} {files[0].version} with {counted(len(files), 'package')}"
         )
         with borrowings() as borrowed:
-            artifact = assemble(site_of("the stack", files, self.session, resolved=True))
+            artifact = assemble(
+                site_of("the stack", files, self.session, self.platform, resolved=True)
+            )
         seen = assessed(artifact, self._targets)
         found = [fault for one in seen for fault in one.faults]
         stack = Stack(files, seen, borrowed, {Requirement(rule).name for rule in limits})
@@ -220,7 +224,9 @@ class Attempt:
             return None
         if chosen.wheel.url not in self._alone:
             next_step(f"Judging {chosen.name} {chosen.version}")
-            artifact = assemble(site_of(chosen.name, [chosen], self.session, resolved=False))
+            artifact = assemble(
+                site_of(chosen.name, [chosen], self.session, self.platform, resolved=False)
+            )
             self.repositories |= {p.name: p.repository for p in artifact.packages if p.repository}
             fault = own_rejection(artifact, self._targets)
             if fault and fault.cause == "cpu-only-build" and not self._is_for_the_gpu(chosen.name):
@@ -272,6 +278,18 @@ class Attempt:
             reason = shortened(faults[version].reason, 160)
             self.conflicts.append(f"no release of {name} passes; of {version}, {reason}")
 
+    def _of_their_time(
+        self, failure: ImportFailure, files: dict[str, Chosen], limits: Limits
+    ) -> Iterator[Limits]:
+        """Yields limits that hold a dependency to the time of the package that imports it."""
+        importer = files.get(failure.importer or "")
+        if not (importer and importer.wheel):
+            return
+        for name in failure.suppliers:
+            then = contemporary(self.releases(name), importer.wheel.uploaded)
+            if then and name in files and then < Version(files[name].version):
+                yield (*limits, f"{name}<={then.public}")
+
     def _blind_steps(
         self, artifact: Artifact, finding: Fault, files: dict[str, Chosen], limits: Limits
     ) -> Iterator[Limits]:
@@ -282,6 +300,11 @@ class Attempt:
         if isinstance(finding.need, BuiltFor) and finding.need.releases:
             yield (*limits, finding.need.package + finding.need.releases)
             return
+        if isinstance(finding.need, Cured):
+            cures = finding.need.requirements
+            yield from ((*limits, cure) for cure in cures if split_requirement(cure)[0] in files)
+        if isinstance(finding.need, Importable):
+            yield from self._of_their_time(finding.need.failure, files, limits)
         name, version = chosen.name, Version(chosen.version)
         self.faults.setdefault(name, {}).setdefault(
             version, Rejection(finding.cause, finding.summary)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import cast
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -10,7 +9,6 @@ from packaging.requirements import Requirement
 from cudafit.catalogue.lookup import as_reading
 from cudafit.catalogue.rows import READER, Row, save, shelved_in
 from cudafit.catalogue.trimming import has_exports, project_of, trimmed
-from cudafit.facts.frameworks import frameworks
 from cudafit.facts.releases import Selection
 from cudafit.files.progress import reading
 from cudafit.files.zip import ZipTree
@@ -28,7 +26,6 @@ from cudafit.model.versions import dotted
 from cudafit.packages.remote_wheel import read_wheel
 from cudafit.packages.wheel import wheels_site
 from cudafit.reach.assemble import assemble
-from cudafit.reach.imports import eager_imports, outline
 from cudafit.rules.matrix import gpu_matrix
 
 
@@ -108,37 +105,19 @@ def row_of(wheel: str, sha256: str, archive: Archive, keeps_exports: bool = Fals
     """Refuses a row that would be judged otherwise than its wheel."""
     if problem := next(filter(None, (b.problem for b in archive.reading.binaries.values())), None):
         raise CudafitError(f"{wheel} cannot be catalogued: {problem}")
-    texts = _Texts(archive)
-    watched = Archive(archive.reading, None, lambda: cast(ZipTree, texts))
-    site = wheels_site(None, [(wheel, watched)])
-    whole = list(gpu_matrix(assemble(site)))
-    # In a stack, what it imports tells which of its dependencies it can do without.
-    eager_imports(site.tree, site.packages[0])
-    with_texts = replace(archive.reading, texts=archive.reading.texts | texts.read)
-    row = trimmed(wheel, sha256, with_texts, keeps_exports)
-    if list(gpu_matrix(artifact_of_row(row))) != whole:
+    row = trimmed(wheel, sha256, archive.reading, keeps_exports)
+    as_trimmed = archive._replace(reading=as_reading(row))
+    whole, less = (assemble(wheels_site(None, [(wheel, each)])) for each in (archive, as_trimmed))
+    if list(gpu_matrix(less)) != list(gpu_matrix(whole)):
         raise CudafitError(f"{wheel} cannot be catalogued: trimming it changes a verdict")
     return row
 
 
 def artifact_of_row(row: Row) -> Artifact:
+    """Returns what the row alone shows, without its wheel's Python."""
+
     def reopen() -> ZipTree:
         raise CudafitError(f"{row.wheel} is not at hand")
 
-    return assemble(wheels_site(None, [(row.wheel, Archive(as_reading(row), None, reopen))]))
-
-
-class _Texts:
-    """Notes the Python files that are consulted to tell what a package loads."""
-
-    def __init__(self, archive: Archive) -> None:
-        self._archive = archive
-        self.read: dict[str, bytes] = {}
-
-    def small_file(self, path: str) -> bytes | None:
-        data = self._archive.reopen().small_file(path)
-        if data is not None:
-            marks = (text for row in frameworks().values() for text in row.preloads_if.values())
-            source = data.decode("utf-8-sig", "replace")
-            self.read[path] = outline(source, marks).encode() if path.endswith(".py") else data
-        return data
+    archive = Archive(as_reading(row), None, reopen, sources=dict)
+    return assemble(wheels_site(None, [(row.wheel, archive)]))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cudafit.facts.causes import has_trait
 from cudafit.facts.libraries import family_of
 from cudafit.model.artifact import Artifact, Package
-from cudafit.model.faults import Fault, Library, Premise, doubted
+from cudafit.model.faults import Fault, Importable, Library, Premise, doubted
 from cudafit.model.findings import Severity
 from cudafit.model.project import Gap, Line, Project, Service
 from cudafit.model.remedies import Remedy
@@ -85,6 +85,8 @@ def _from_the_distribution(fault: Fault, project: Project) -> tuple[str, ...]:
 
 
 def _sways(gap: Gap, fault: Fault, pinned: dict[str, str]) -> bool:
+    if isinstance(fault.need, Importable) and fault.need.failure.kind == "module":
+        return gap.sway != "nothing"
     if gap.sway in ("nothing", "open") or has_trait(fault.cause, "of-the-machine"):
         return False
     may_hold_it = gap.sway in ("unpinned", "base") and not gap.is_bare

@@ -22,6 +22,7 @@ from cudafit.model.faults import Fault, Intact, Library, is_blocking
 from cudafit.model.findings import SEVERITIES, VERDICTS, verdict_of
 from cudafit.model.target import Gpu, Target
 from cudafit.model.versions import parse_version
+from cudafit.rules.advisories import judge_advisories
 from cudafit.rules.case import Case, GpuCase, Judgement
 from cudafit.rules.gpu.runtime import oldest_driver
 from cudafit.rules.gpu.selection import picks_once, selected
@@ -77,7 +78,7 @@ def _judge_packages(artifact: Artifact, target: Target, known: _Known | None = N
             is_misplaced = artifact.installed and artifact.os == target.os == "windows"
             need = Intact(package.name) if is_misplaced and package.version else None
             faults.append(replace(foreign, package=package.name, need=need))
-        elif package.files or package.overwritten or demands_of(package.name, package.version):
+        elif _has_something_to_judge(package):
             packages.append(package)
     needs_gpu = any(package_uses_cuda(package) or _is_limited(package) for package in packages)
     gpus = ([gpu for gpu in target.gpus if gpu.visible] or list(target.gpus)) * needs_gpu
@@ -95,6 +96,10 @@ def _judge_packages(artifact: Artifact, target: Target, known: _Known | None = N
         for gpu, found in outcomes.items()
     }
     faults += (fault for found in on_each.values() for fault in found)
+    known_issues = (
+        judge_advisories(artifact, target, gpu) for gpu in kinds or [*target.gpus, None]
+    )
+    faults += dict.fromkeys(fault for found in known_issues for fault in found)
     if needs_gpu:
         # A stub that the loader model found comes with better evidence than the probe's.
         faults += (replace(fault, follows=fault.cause) for fault in judge_machine(target))
@@ -103,6 +108,11 @@ def _judge_packages(artifact: Artifact, target: Target, known: _Known | None = N
     driver = max(drivers, key=parse_version, default=None)
     granted = tuple(dict.fromkeys(premises([outcome.case for outcome in best], driver)))
     return Judgement(faults, needs_gpu, tuple(gpus), driver, granted)
+
+
+def _has_something_to_judge(package: Package) -> bool:
+    has_rows = demands_of(package.name, package.version)
+    return bool(package.files or package.overwritten or package.import_failure or has_rows)
 
 
 def _is_limited(package: Package) -> bool:

@@ -18,6 +18,9 @@ from cudafit.model.remedies import (
 
 def compare(trials: Sequence[Trial], faults: Sequence[Fault]) -> Iterator[Trial]:
     for trial in trials:
+        if trial.package:
+            yield _compared_import(trial, faults)
+            continue
         relevant = [
             fault
             for fault in faults
@@ -33,6 +36,16 @@ def compare(trials: Sequence[Trial], faults: Sequence[Fault]) -> Iterator[Trial]
         yield replace(trial, agrees=trial.passed != doomed if doomed or not unsure else None)
 
 
+def _compared_import(trial: Trial, faults: Sequence[Fault]) -> Trial:
+    """An import needs no GPU, so only faults of loading predict its failure."""
+    errors = [f for f in faults if f.severity == "error" and has_trait(f.cause, "stops-import")]
+    is_doomed = any(fault.package == trial.package for fault in errors)
+    # A fault of another package may be what this one stumbled over.
+    if not trial.is_conclusive or (errors and not is_doomed and not trial.passed):
+        return trial
+    return replace(trial, agrees=trial.passed != is_doomed)
+
+
 def surprises(trials: Sequence[Trial]) -> Iterator[Fault]:
     """What ran outweighs what was read; a pass of one operation does not outweigh a fault."""
     for trial in trials:
@@ -41,6 +54,7 @@ def surprises(trials: Sequence[Trial]) -> Iterator[Fault]:
                 cause="live-failure",
                 severity="error",
                 summary=f"{trial.name} failed when it was tried, though its files show no reason",
+                package=trial.package,
                 evidence=(trial.detail,),
                 wont_help="Reinstalling is unlikely to help: the files are in order.",
                 remedies=(in_shell("Have the failure explained", Run(_explain(trial))),),

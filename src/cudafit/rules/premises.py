@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from cudafit.facts.cuda import cuda_of_driver
-from cudafit.facts.libraries import Library, family_of, split_soname
-from cudafit.facts.windows import is_visual_cpp
+from cudafit.facts.libraries import Library, family_of, is_everywhere, split_soname
 from cudafit.model.faults import Driver, Glibc, Premise
 from cudafit.model.text import listing
 from cudafit.model.versions import dotted, parse_version
@@ -14,19 +13,16 @@ from cudafit.rules.cuda_versions import FIRST_MINOR_COMPATIBLE, file_cuda
 from cudafit.rules.gpu.use import uses_cuda
 from cudafit.rules.libraries.dlls import windows_premises
 from cudafit.rules.libraries.links import is_whole
-from cudafit.rules.libraries.platform import glibc_needed, own_files
+from cudafit.rules.libraries.platform import (
+    NO_EXECUTABLE_STACK,
+    glibc_needed,
+    own_files,
+    stack_askers,
+    target_glibc,
+)
 from cudafit.rules.libraries.tools import tool_premises
 
 _SYSTEM = "the system"
-# Every Linux system that runs Python has these (PEP 599).
-_EVERYWHERE = (
-    "ld-linux", "libc.", "libm.", "libdl.", "librt.", "libpthread.", "libutil.", "libresolv.",
-    "libnsl.", "libmvec.", "libgcc_s.", "libstdc++.", "libz.", "libpython",
-)  # fmt: skip
-
-
-def is_everywhere(soname: str) -> bool:
-    return soname.startswith(_EVERYWHERE) or is_visual_cpp(soname)
 
 
 def premises(cases: Sequence[Case], oldest_driver: str | None) -> Iterator[Premise]:
@@ -40,6 +36,10 @@ def premises(cases: Sequence[Case], oldest_driver: str | None) -> Iterator[Premi
     if not target.glibc and (glibc := max(needed, default=())):
         yield Premise(f"needs glibc {dotted(glibc)} or newer", Glibc(glibc))
     for case in cases:
+        asking = [file for file in stack_askers(case) if file.role == "essential"]
+        if asking and not target_glibc(case):
+            limit = dotted(NO_EXECUTABLE_STACK)
+            yield Premise(f"{case.package.name} needs a glibc older than {limit}")
         variant = max((file.variant for file in case.files), default="")
         if variant and "avx" not in variant and any(map(uses_cuda, case.files)):
             yield Premise(

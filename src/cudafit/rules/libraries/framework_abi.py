@@ -1,9 +1,9 @@
 """framework-abi: an extension that calls what the installed framework does not have."""
 
-import re
 from collections.abc import Iterator
 
-from cudafit.facts.frameworks import frameworks
+from cudafit.facts.frameworks import Framework, called_symbols, frameworks
+from cudafit.facts.libraries import may_be_the_systems
 from cudafit.model.artifact import File, Package
 from cudafit.model.faults import (
     BuiltFor,
@@ -28,11 +28,10 @@ def judge_framework_abi(case: Case) -> Iterator[Fault]:
         framework = frameworks().get(host.framework or "")
         if not (framework and framework.symbols) or host.name == case.package.name:
             continue
-        pattern = re.compile(rf"^(?:{framework.symbols}).*$", re.MULTILINE)
         lacking = {
             file.location: names
             for file in case.files
-            if (names := _lacking(case, file, host, pattern))
+            if (names := _lacking(case, file, host, framework))
         }
         faulty = [file for file in case.files if file.location in lacking]
         for severity, files in list(case.by_severity(faulty).items())[:1]:
@@ -43,15 +42,15 @@ def _exports(package: Package) -> Iterator[bytes]:
     return (file.binary.linkage.exports for file in package.files)
 
 
-def _lacking(case: Case, file: File, host: Package, pattern: re.Pattern[str]) -> list[str]:
+def _lacking(case: Case, file: File, host: Package, framework: Framework) -> list[str]:
     if case.artifact.os == "windows":
         own = (link for link in file.links if is_frameworks_own(host, link))
         return [name for link in own for name in lacking_functions(file, link)]
-    names = [name for group in file.binary.linkage.imports for name in pattern.findall(group.names)]
-    # Where a library is absent or damaged, so are its symbols, and that is the fault.
+    names = called_symbols(file.binary, framework)
+    # Where a library of the framework is absent or damaged, so are its symbols.
     if (
         not names
-        or file.absent
+        or not all(may_be_the_systems(absent.soname) for absent in file.absent)
         or any(own.binary.problem for own in host.files if own.role == "essential")
     ):
         return []

@@ -1,9 +1,20 @@
 """missing-library, stub-library and clobbered-files: a library that is not there, in three ways."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from posixpath import basename
 
-from cudafit.facts.libraries import comes_with_driver, split_soname
+from msgspec.structs import replace
+
+from cudafit.facts.libraries import (
+    Supplier,
+    comes_with_driver,
+    family_of,
+    is_everywhere,
+    is_usual,
+    may_be_the_systems,
+    split_soname,
+    suppliers,
+)
 from cudafit.model.artifact import Absent, File, Package, PlaceKind, Resolved
 from cudafit.model.faults import (
     Fault,
@@ -19,13 +30,56 @@ from cudafit.rules.libraries.links import (
     chain,
     is_whole,
     links,
+    other_copies,
     who_needs,
 )
 
 
 def judge_missing(case: Case) -> Iterator[Fault]:
-    if not is_whole(case):
+    if is_whole(case):
+        yield from _not_found(case)
+    elif case.artifact.resolved and not case.artifact.image:
+        yield from _not_brought(case)
+
+
+def _not_brought(case: Case) -> Iterator[Fault]:
+    """Yields a warning for what a whole install needs and leaves to the machine."""
+    gaps = [
+        (file, absent)
+        for file in case.files
+        for absent in file.absent
+        if not (absent.is_unseen or is_everywhere(absent.soname) or is_usual(absent.soname))
+        if absent.role != "optional" or (absent.feature and family_of(absent.soname))
+    ]
+    needed = [gap for gap in gaps if gap[1].role == "essential"]
+    # No machine has a framework's own libraries, nor those that a wheel bundles.
+    hopeless = [gap for gap in needed if not may_be_the_systems(gap[1].soname)]
+    if hopeless and any(package.framework for package in case.artifact.packages):
+        yield _missing(case, "error", hopeless)
         return
+    lacking = list({file.location: file for file, _ in gaps}.values())
+    if "error" in case.by_severity(lacking) or (gaps and package_uses_cuda(case.package)):
+        fault = _missing(case, "warning", needed or gaps)
+        assert isinstance(fault.need, Library)
+        summary = f"{case.package.label} needs {library_names(fault.need.sonames)}"
+        file, absent = (needed or gaps)[0]
+        copy = next(other_copies(case.artifact, absent.soname), None)
+        where = f"{copy.owner} installs out of its sight" if copy else "none of the packages brings"
+        outcome = "it fails" if needed else "that part of it fails"
+        yield replace(
+            fault,
+            summary=f"{summary}, which {where}",
+            evidence=(who_needs(file, absent.soname), f"{outcome} unless the machine has its own"),
+        )
+
+
+def library_names(sonames: Sequence[str]) -> str:
+    """Returns the libraries in words, under the name that people know where they have one."""
+    titles = (suppliers().get(split_soname(soname)[0], Supplier()).title for soname in sonames)
+    return listing(dict.fromkeys(t or name for t, name in zip(titles, sonames, strict=True)))
+
+
+def _not_found(case: Case) -> Iterator[Fault]:
     lacking = [file for file in case.files if any(not gap.is_unseen for gap in file.absent)]
     lost = {basename(gone.location) for gone in case.package.overwritten if not gone.by}
     severities: dict[Severity, list[tuple[File, Absent]]] = {}
@@ -68,7 +122,7 @@ def _missing(case: Case, severity: Severity, gaps: list[tuple[File, Absent]]) ->
     return Fault(
         cause="missing-library",
         severity=severity,
-        summary=f"{case.package.label} needs {listing(sonames)}, which "
+        summary=f"{case.package.label} needs {library_names(sonames)}, which "
         + ("Windows does not find (error 126)" if on_windows else "the loader does not find"),
         evidence=tuple(evidence),
         wont_help="A newer driver will not help, nor will another major version of the library.",

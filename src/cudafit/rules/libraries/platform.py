@@ -9,6 +9,7 @@ from cudafit.facts.windows import why_linux_only
 from cudafit.model.artifact import File, Package
 from cudafit.model.binary import CUT_SHORT
 from cudafit.model.faults import (
+    Cured,
     Fault,
     Glibc,
     Intact,
@@ -17,11 +18,14 @@ from cudafit.model.faults import (
 from cudafit.model.findings import Severity
 from cudafit.model.remedies import (
     Remedy,
+    SetVariable,
+    in_shell,
 )
 from cudafit.model.target import Os, Target
 from cudafit.model.text import listing
 from cudafit.model.versions import Version, dotted, leading_version, parse_version
 from cudafit.rules.case import Case, features
+from cudafit.rules.libraries.links import links
 
 _GLIBC = re.compile(r"GLIBC_([0-9]{1,3}(?:\.[0-9]{1,3}){1,2})")
 # Version names that carry no number, with the release that brought each.
@@ -29,6 +33,8 @@ _GLIBC_MARKERS = {"GLIBC_ABI_DT_RELR": (2, 36)}
 _SYSTEMS = {"win": "Windows", "macosx": "macOS", "musllinux": "Linux with musl"}
 _NAMES = {"linux": "Linux", "windows": "Windows"}
 _OLD_TAGS = {"manylinux1": "2_5", "manylinux2010": "2_12", "manylinux2014": "2_17"}
+NO_EXECUTABLE_STACK = (2, 41)
+_ALLOWS_STACK = "glibc.rtld.execstack=2"
 _NO_OTHER_GLIBC = "Another glibc on LD_LIBRARY_PATH will not help, and breaks other programs."
 
 
@@ -168,6 +174,51 @@ def judge_glibc(case: Case) -> Iterator[Fault]:
         )
 
 
+def judge_stack(case: Case) -> Iterator[Fault]:
+    """Yields a fault for a library that asks for an executable stack, which new glibc refuses."""
+    asking = stack_askers(case)
+    if not asking or (have := target_glibc(case)) < NO_EXECUTABLE_STACK:
+        return
+    if _ALLOWS_STACK in case.artifact.variables.get("GLIBC_TUNABLES", ""):
+        return
+    for severity, files in list(case.by_severity(asking).items())[:1]:
+        allow = SetVariable("GLIBC_TUNABLES", _ALLOWS_STACK)
+        yield Fault(
+            cause="glibc-too-new",
+            severity=severity,
+            summary=f"{files[0].name} asks for an executable stack, "
+            f"which glibc {dotted(have)} refuses to a library that is loaded later",
+            evidence=(
+                "the error is: cannot enable executable stack as shared object requires",
+                *features(files if severity != "error" else ()),
+            ),
+            files=blamed(files),
+            need=Cured((f"{case.package.name}>{case.package.version}",))
+            if case.package.kind == "python" and case.package.version
+            else None,
+            remedies=(in_shell("Have glibc make the stack executable at the start", allow),),
+        )
+
+
+def stack_askers(case: Case) -> list[File]:
+    """Returns the libraries that Python would open, and that ask for an executable stack."""
+    if case.package.kind != "python":
+        return []
+    libraries = (file for file in own_files(case) if file.binary.kind in ("module", "library"))
+    return [file for file in libraries if file.binary.executable_stack]
+
+
+def target_glibc(case: Case) -> Version:
+    """Returns the target's glibc or, in an environment, the one that would be loaded."""
+    if case.target.glibc:
+        return parse_version(case.target.glibc)[:2]
+    libcs = (link for _, link in links(case) if link.soname == "libc.so.6")
+    defined = (
+        _GLIBC.fullmatch(name) for link in libcs for name in link.binary.linkage.version_defs
+    )
+    return max((parse_version(match[1])[:2] for match in defined if match), default=())
+
+
 def tagged_glibc(package: Package) -> Version:
     """The oldest glibc on which pip takes the wheel; empty if its tags set no limit."""
     limits = []
@@ -177,4 +228,4 @@ def tagged_glibc(package: Package) -> Version:
     return min(limits, default=())
 
 
-PACKAGE_RULES = (judge_damage, judge_glibc)
+PACKAGE_RULES = (judge_damage, judge_glibc, judge_stack)

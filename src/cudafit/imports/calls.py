@@ -1,0 +1,215 @@
+"""Works out a call: of a function in the source, or of the standard library."""
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import PurePosixPath
+
+from cudafit.imports.expressions import VALUE_ERRORS, Expressions
+from cudafit.imports.standard_library import spec
+from cudafit.imports.values import (
+    UNKNOWN,
+    Class,
+    Collection,
+    Error,
+    Function,
+    Method,
+    Module,
+    NotKnownError,
+    RaisedError,
+    Record,
+    Standard,
+    Value,
+    VersionText,
+    members,
+    plain,
+    spoil,
+    wrapped,
+)
+
+# Of ctypes, torch, TensorFlow and cffi. Each takes a library's path or name.
+_LOADERS = frozenset(
+    [
+        "CDLL",
+        "PyDLL",
+        "LoadLibrary",
+        "load_library",
+        "load_op_library",
+        "load_file_system_library",
+        "dlopen",
+    ]
+)
+_TYPES = {"str": str, "int": int, "tuple": tuple}
+
+Arguments = list[Value]
+Keywords = dict[str, Value]
+
+
+class Calls(Expressions, ABC):
+    @abstractmethod
+    def run_function(self, function: Function, arguments: Arguments, keywords: Keywords) -> Value:
+        """Returns what a function in the source returns."""
+
+    def call(self, callee: Value, arguments: Arguments, keywords: Keywords) -> Value:
+        try:
+            if isinstance(callee, Function):
+                return self.run_function(callee, arguments, keywords)
+            if isinstance(callee, Standard):
+                return self._of_library(callee, arguments, keywords)
+            if isinstance(callee, Method) and not keywords:
+                return self._of_method(callee.owner, callee.name, arguments)
+            if isinstance(callee, Class):
+                return _instance(callee, arguments)
+        except VALUE_ERRORS:
+            pass
+        return self._not_followed(callee, *arguments, *keywords.values())
+
+    def _not_followed(self, *given: Value) -> Value:
+        spoil(tuple(value.owner if isinstance(value, Method) else value for value in given))
+        return self.doubt()
+
+    def _call(self, node: ast.Call) -> Value:
+        callee, arguments = self.value_of(node.func), self.values_of(node.args)
+        keywords = {keyword.arg or "": self.value_of(keyword.value) for keyword in node.keywords}
+        if arguments is None or "" in keywords:
+            return self._not_followed(callee, *keywords.values())
+        written = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+        name = callee.name.rpartition(".")[2] if isinstance(callee, Standard) else written
+        is_own = isinstance(callee, Function) and not callee.scope.module.is_sound
+        if name in _LOADERS and arguments and not is_own:
+            self.modules.load(arguments[0], "OSError", self)
+            return UNKNOWN
+        return self.call(callee, arguments, keywords)
+
+    def _of_library(self, callee: Standard, arguments: Arguments, keywords: Keywords) -> Value:
+        library = self.modules.library
+        if special := _SPECIAL.get(callee.name):
+            return special(self, *arguments, **keywords)
+        if not library.knows(callee):
+            raise NotKnownError
+        self.has_looked_at_files |= callee.name.startswith(("os.path.", "glob."))
+        given = {name: plain(value) for name, value in keywords.items()}
+        return wrapped(library.call(callee, list(map(plain, arguments)), given))
+
+    def _of_method(self, owner: Value, name: str, arguments: Arguments) -> Value:
+        if isinstance(owner, Collection):
+            return self._of_collection(owner, name, arguments)
+        if isinstance(owner, Record):
+            if (owner.kind, name) == ("finder", "find_spec"):
+                self.has_looked_at_files = True
+                return self.modules.find_spec(plain(arguments[0]), [owner.attributes["path"]])
+            raise NotKnownError
+        self.has_looked_at_files |= isinstance(owner, PurePosixPath)
+        return wrapped(self.modules.library.call_method(owner, name, list(map(plain, arguments))))
+
+    def _of_collection(self, owner: Collection, name: str, arguments: Arguments) -> Value:
+        items = owner.items
+        if isinstance(items, dict) and name == "get":
+            return items.get(plain(arguments[0]), *arguments[1:])
+        if isinstance(items, dict) and name in ("items", "keys", "values"):
+            return Collection(list(getattr(items, name)()))
+        if isinstance(items, list) and name in ("append", "extend") and len(items) < 2000:
+            items += arguments if name == "append" else _members(arguments[0])
+            self.note_change(owner)
+            return None
+        raise NotKnownError
+
+    def import_module(self, name: Value, package: Value = None) -> Value:
+        name = plain(name)
+        if dots := len(name) - len(name.lstrip(".")):
+            above = plain(package).rsplit(".", dots - 1)[0] if package else ""
+            name = f"{above}.{name[dots:]}".rstrip(".")
+        return self.modules.imported(name, self)
+
+    def import_top(self, name: Value) -> Value:
+        self.modules.imported(plain(name), self)
+        return self.modules.imported(name.partition(".")[0], self)
+
+    def get_attribute(self, owner: Value, name: Value, *default: Value) -> Value:
+        if not (isinstance(owner, Module) and isinstance(name, str)):
+            raise NotKnownError
+        try:
+            return self.attribute(owner, name)
+        except RaisedError as error:
+            if default and "AttributeError" in error.kinds:
+                return default[0]
+            raise
+
+    def has_attribute(self, owner: Value, name: Value) -> Value:
+        absent, doubts = Collection(None), self.doubts
+        found = self.get_attribute(owner, name, absent)
+        is_sure = self.doubts == doubts and found is not UNKNOWN
+        return found is not absent if is_sure else UNKNOWN
+
+    def set_attribute(self, owner: Value, name: Value, value: Value) -> None:
+        if not isinstance(owner, Module):
+            raise NotKnownError
+        if isinstance(name, str):
+            self.bind(owner.names, name, value)
+        else:
+            owner.stars.append(UNKNOWN)
+
+    def load_spec(self, found: Value) -> Value:
+        origin = found.attributes["origin"] if isinstance(found, Record) else UNKNOWN
+        if not str(origin).endswith(".py"):
+            self.modules.load(origin, "ImportError", self)
+        return UNKNOWN
+
+    def set_variable(self, name: Value, value: Value) -> Value:
+        variables = self.modules.library.variables
+        self.bind(variables, plain(name), variables.get(name, value))
+        return variables[name]
+
+    def mapped(self, function: Value, values: Value) -> Value:
+        return Collection([self.call(function, [value], {}) for value in _members(values)])
+
+
+def _members(value: Value) -> list[Value]:
+    if (values := members(value)) is None:
+        raise NotKnownError
+    return values
+
+
+def _instance(kind: Class, arguments: Arguments) -> Value:
+    text = arguments[0] if arguments and isinstance(arguments[0], str) else ""
+    if "BaseException" in kind.kinds:
+        return Error(kind.kinds, text)
+    if "str" in kind.kinds and text[:1].isdecimal() and any("Version" in k for k in kind.kinds):
+        return VersionText(text)
+    raise NotKnownError
+
+
+def _is_instance(_: Calls, value: Value, kind: Value) -> bool:
+    if not (isinstance(kind, Standard) and kind.name in _TYPES):
+        raise NotKnownError
+    return isinstance(plain(value), _TYPES[kind.name])
+
+
+_SPECIAL: dict[str, Callable[..., Value]] = {
+    "__import__": Calls.import_top,
+    "getattr": Calls.get_attribute,
+    "hasattr": Calls.has_attribute,
+    "setattr": Calls.set_attribute,
+    "isinstance": _is_instance,
+    "map": Calls.mapped,
+    "list": lambda _, values=(): Collection(_members(values)),
+    "tuple": lambda _, values=(): tuple(_members(values)),
+    "set": lambda _, values=(): wrapped(set(plain(values))),
+    "reversed": lambda _, values: Collection(_members(values)[::-1]),
+    "enumerate": lambda _, values: Collection(list(enumerate(_members(values)))),
+    "zip": lambda _, *lists: Collection(list(zip(*map(_members, lists), strict=False))),
+    "importlib.import_module": Calls.import_module,
+    "importlib.util.find_spec": lambda calls, name: calls.modules.find_spec(plain(name)),
+    "importlib.util.spec_from_file_location": lambda _, name, path, **__: spec(name, path),
+    "importlib.util.module_from_spec": Calls.load_spec,
+    "importlib.machinery.FileFinder": lambda _, path, *__: Record(
+        "finder", {"path": str(plain(path))}
+    ),
+    "importlib.metadata.version": lambda calls, name: calls.modules.version_of(plain(name), calls),
+    "os.environ.get": lambda calls, *given: calls.modules.library.variable(*given),
+    "os.environ.setdefault": Calls.set_variable,
+    "sys.path.append": lambda calls, folder: calls.modules.add_to_path(folder),
+    "sys.path.insert": lambda calls, _, folder: calls.modules.add_to_path(folder),
+    "sys.path.extend": lambda calls, _: calls.modules.add_to_path(UNKNOWN),
+    "site.addsitedir": lambda calls, _: calls.modules.add_to_path(UNKNOWN),
+}

@@ -1,0 +1,94 @@
+"""Finds a module's file, as Python's path finder would."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from posixpath import join, normpath
+from typing import NamedTuple
+
+from cudafit.packages.environment import editable_folders
+from cudafit.packages.site import Site
+
+_EXTENSION = re.compile(r"\.(?:(?:cpython-|cp)(3[0-9]+)[a-z]*(?:-[\w-]+)?\.|abi3t?\.)?(?:so|pyd)")
+_IMPORTED = re.compile(r"\bimport[ \t]+([\w.]+)")
+_EXTENDS_PATH = re.compile(r"sys\.path\b|addsitedir")
+
+
+class ModuleFile(NamedTuple):
+    path: str
+    """Empty for a namespace package."""
+    folders: list[str]
+    """Where its submodules are, if it is a package."""
+
+
+class Finder:
+    def __init__(self, site: Site) -> None:
+        self._site, self._tree = site, site.tree
+        self._listings: dict[str, dict[str, list[str]]] = {}
+        self.path = list(dict.fromkeys(self._start_of_path()))
+        """What `sys.path` holds, without the standard library."""
+
+    def find(self, name: str, folders: Sequence[str]) -> ModuleFile | None:
+        """Returns the module of this undotted name in the first of the folders that has it."""
+        portions = []
+        for folder in folders:
+            if name in self._listing(folder).get(name, ()):
+                inner = join(folder, name)
+                if path := self._file("__init__", inner):
+                    return ModuleFile(path, [inner])
+                if self._tree.is_folder(inner):
+                    portions.append(inner)
+            if path := self._file(name, folder):
+                return ModuleFile(path, [])
+        return ModuleFile("", portions) if portions else None
+
+    def for_another_python(self, name: str, folders: Sequence[str]) -> str | None:
+        """Returns the file of an extension module that this Python passes over, if there is one."""
+        files = (file for folder in folders for file in self._listing(folder).get(name, ()))
+        return next((file for file in files if _EXTENSION.fullmatch(file, len(name))), None)
+
+    def may_be_hooked(self, name: str) -> bool:
+        """Whether code that runs as Python starts may supply this top-level module."""
+        return any(name in text or _EXTENDS_PATH.search(text) for text in self._start_up_code)
+
+    def _file(self, name: str, folder: str) -> str | None:
+        files = self._listing(folder).get(name, [])
+        own = "".join(map(str, self._site.python_version[:2]))
+        for file in files:
+            extension = _EXTENSION.fullmatch(file, len(name))
+            if extension and (extension[1] in (None, own) or not own):
+                return join(folder, file)
+        sources = (file for file in (f"{name}.py", f"{name}.pyc") if file in files)
+        return next((join(folder, file) for file in sources), None)
+
+    def _listing(self, folder: str) -> dict[str, list[str]]:
+        """Returns a folder's entries by the part of their names before the first dot."""
+        if folder not in self._listings:
+            listing = self._listings[folder] = {}
+            for name in self._tree.names(folder):
+                listing.setdefault(name.partition(".")[0], []).append(name)
+        return self._listings[folder]
+
+    def _start_of_path(self) -> Iterator[str]:
+        site = self._site
+        listed = site.search.variables.get("PYTHONPATH", "").split(":")
+        yield from (folder for folder in listed if folder.startswith("/"))
+        for folder in site.site_folders:
+            yield folder
+            lines = (line for line in self._pth_lines(folder) if not _IMPORTED.match(line))
+            yield from (normpath(join(folder, line)) for line in lines)
+            yield from (path.rpartition("/")[0] for path in editable_folders(self._tree, folder))
+
+    def _pth_lines(self, folder: str) -> Iterator[str]:
+        for name in self._tree.names(folder):
+            if name.endswith(".pth"):
+                lines = map(str.strip, (self._tree.text(join(folder, name)) or "").splitlines())
+                yield from (line for line in lines if line and not line.startswith("#"))
+
+    @cached_property
+    def _start_up_code(self) -> list[str]:
+        folders = self._site.site_folders
+        lines = [line for f in folders for line in self._pth_lines(f) if _IMPORTED.match(line)]
+        named = re.findall(r"\w+", " ".join(lines))
+        files = filter(None, (self.find(name, folders) for name in {"sitecustomize", *named}))
+        return [*lines, *(self._tree.text(file.path) or "" for file in files if file.path)]

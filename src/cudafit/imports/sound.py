@@ -1,0 +1,87 @@
+"""Reads a module whose import is taken to work, such as torch's, for its names alone.
+
+Following all that torch imports would take longer than importing it. So nothing is imported or
+worked out here until another package asks for the name.
+"""
+
+import ast
+from collections.abc import Callable
+
+from cudafit.imports.statements import Statements
+from cudafit.imports.values import UNKNOWN, Class, Deferred, Function, RaisedError, Value
+
+# Of the names that are set by a call, only these are worth working out.
+_WORKED_OUT = ("__getattr__", "__version__", "__all__")
+
+
+class SoundStatements(Statements):
+    def _deferred(self, compute: Callable[[], Value]) -> Value:
+        if self.scope.outer:
+            return compute()
+
+        def computed() -> Value:
+            scope, self.scope = self.scope, own
+            try:
+                return compute()
+            except RaisedError:
+                return UNKNOWN
+            finally:
+                self.scope = scope
+
+        own = self.scope
+        self.doubt()
+        return Deferred(computed)
+
+    def _run_import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            name = alias.name if alias.asname else alias.name.partition(".")[0]
+            self.bind(self.scope.names, alias.asname or name, self._module(name))
+
+    def _run_importfrom(self, node: ast.ImportFrom) -> None:
+        module = self.absolute_name(node)
+        for alias in node.names:
+            if alias.name == "*":
+                self.scope.module.stars.append(self._module(module))
+            else:
+                value = self._name_in(module, alias.name)
+                self.bind(self.scope.names, alias.asname or alias.name, value)
+
+    def _module(self, name: str) -> Value:
+        return self._deferred(lambda: self.modules.imported(name, self))
+
+    def _name_in(self, module: str, name: str) -> Value:
+        modules = self.modules
+        return self._deferred(
+            lambda: modules.imported_from(modules.imported(module, self), name, self)
+        )
+
+    def _run_assign(self, node: ast.Assign) -> None:
+        target, *others = node.targets
+        is_plain = isinstance(target, ast.Name) and not (others or self.scope.outer)
+        is_wanted = getattr(target, "id", "") in _WORKED_OUT
+        if not is_plain or is_wanted or isinstance(node.value, ast.Constant):
+            super()._run_assign(node)
+        elif isinstance(node.value, ast.Call):
+            self._skip(node)
+        else:
+            value = self._deferred(lambda: self.value_of(node.value))
+            value.is_collection = isinstance(node.value, ast.List | ast.Dict | ast.Set)
+            self.assign(target, value)
+
+    def _run_expr(self, node: ast.Expr) -> None:
+        owner = getattr(getattr(node.value, "func", None), "value", None)
+        if self.scope.outer or getattr(owner, "id", "") == "__all__":
+            super()._run_expr(node)
+        elif not isinstance(node.value, ast.Constant):
+            self._skip(node)
+
+    def _run_functiondef(self, node: ast.FunctionDef) -> None:
+        function = UNKNOWN if node.decorator_list else Function(node, self.scope, {})
+        self.bind(self.scope.names, node.name, function)
+
+    def _run_classdef(self, node: ast.ClassDef) -> None:
+        bases = (base.id for base in node.bases if isinstance(base, ast.Name))
+        self.bind(self.scope.names, node.name, Class(frozenset({node.name, *bases})))
+
+    def _run_for(self, node: ast.For) -> None:
+        self._skip(node)
