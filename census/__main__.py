@@ -10,6 +10,7 @@ import sys
 from census.asking import FORMS
 from census.observing import take_census
 from census.records import read_installs
+from census.repairing import score_repairs
 from census.scoring import score
 
 
@@ -30,8 +31,6 @@ def main() -> int:
     if not installs:
         parser.error("there is no such install; --size draws some")
     if options.fix:
-        from census.repairing import score_repairs
-
         return int(not score_repairs(installs, draw, options.jobs))
     met = [score(installs, draw, form, options.jobs) for form in options.form or ["listing"]]
     return int(not all(met))

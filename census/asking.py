@@ -49,18 +49,18 @@ def ask(install: Install, form: str) -> Answer:
         with tempfile.TemporaryDirectory() as folder, _catalogue(form != "uncatalogued"):
             names, follows = _as_form(install, form, Path(folder))
             fetching = Fetching(python=PYTHON, dependencies=follows)
-            return _answer(install, check_artifacts(names, _targets(), fetching=fetching))
+            return _answer(install, check_artifacts(names, targets(), fetching=fetching))
     except CudafitError as error:
         return Answer(number=install.number, verdict="unknown", findings=[("", "", str(error))])
 
 
-def _targets() -> list:
+def targets() -> list:
     return choose_targets(gpus=[GPU], driver=DRIVER, glibc=GLIBC)
 
 
 def _about_environment(install: Install, env: Path) -> Answer:
     artifact = open_artifact(env)
-    answer = _answer(install, report_of([assess(artifact, *_targets())]))
+    answer = _answer(install, report_of([assess(artifact, *targets())]))
     for name, outcome in install.outcomes.items():
         package = artifact.package_named(name)
         files = package.files if package else ()

@@ -68,6 +68,10 @@ def read_installs(draw: str) -> list[Install]:
     return [by_number[number] for number in sorted(by_number)]
 
 
+def all_installs() -> list[Install]:
+    return [i for path in sorted(FOLDER.glob("truths/*.jsonl")) for i in read_installs(path.stem)]
+
+
 def append_install(draw: str, install: Install) -> None:
     with truths_file(draw).open("ab") as file:
         file.write(msgspec.json.encode(install) + b"\n")
