@@ -176,7 +176,7 @@ def assess(
         target = running(target, "linux") if target.os == "windows" else target
     judgement = judge(artifact, target)
     if artifact.project:
-        judgement = as_declared(judgement, artifact, artifact.project)
+        judgement = as_declared(judgement, artifact, artifact.project, target)
     found = [*judgement.faults, *_about_the_whole(artifact, target, judgement)]
     trials = _try_live(artifact, target, settled(judgement._replace(faults=found))) if live else []
     found += surprises(trials)

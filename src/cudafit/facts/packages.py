@@ -42,6 +42,7 @@ class Demands(Struct, frozen=True, forbid_unknown_fields=True):
     opens: tuple[str, ...] = ()
     cudnn: str = ""
     prebuilt: str = ""
+    prebuilt_for: tuple[str, ...] = ()
     has_gpu_builds: str = ""
     numpy_serves: str = ""
     imports: tuple[str, ...] = ()

@@ -13,7 +13,12 @@ from cudafit.model.versions import Version
 _FOR_BOTH = b"numpy._core"
 _IMPORT_ARRAY = b"module compiled against ABI version"
 # Cython compares the sizes of NumPy's types at import, and that of dtype has changed.
-_CYTHON_TYPES = (b"flatiter\0", b"may indicate binary incompatibility")
+# The last text comes with `cimport numpy`; a module may name the types without that.
+_CYTHON_TYPES = (
+    b"flatiter\0",
+    b"may indicate binary incompatibility",
+    b"numpy.core.multiarray failed to import",
+)
 _PYBIND11 = b"pybind11 numpy support requires"
 
 # On x86-64, `import_array` calls entry 211 of NumPy's table for its feature version, and compares

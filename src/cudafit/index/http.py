@@ -16,7 +16,7 @@ import httpx
 from cudafit.files.ending import stopped_on_signal
 from cudafit.index.settings import Settings
 from cudafit.index.urls import Logins, redacted, split
-from cudafit.model.errors import CudafitError
+from cudafit.model.errors import CudafitError, OutOfReachError
 
 T = TypeVar("T")
 
@@ -26,6 +26,7 @@ _RETRIES = 5
 _TIMEOUT = 30.0
 _LEAST_IN_TIMEOUT = 1024  # bytes: a server that sends fewer has as good as stalled
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
+_NO_CONNECTION = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 _NEVER_PASSES = (httpx.UnsupportedProtocol, httpx.LocalProtocolError)
 
 
@@ -94,7 +95,8 @@ class Client:
                 if asked.isdecimal() and float(asked) > _LONGEST_PAUSE:
                     break  # asking sooner would only be refused again
             except (httpx.HTTPError, httpx.InvalidURL, BrokenAnswerError) as error:
-                failure = CudafitError(redacted(f"{url}: {str(error) or type(error).__name__}"))
+                kind = OutOfReachError if isinstance(error, _NO_CONNECTION) else CudafitError
+                failure = kind(redacted(f"{url}: {str(error) or type(error).__name__}"))
                 if not _may_pass(error):
                     break
         raise failure

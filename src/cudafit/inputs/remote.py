@@ -128,13 +128,22 @@ def _prebuilt(chosen: Chosen, site: Site, session: Session) -> IndexFile | None:
     release = leading_version(torch.version)[:2]
     url = template.format(
         version=chosen.version,
-        cuda=torch.cuda[0],
+        cuda=_cuda_in_name(torch.cuda, [text for row in rows for text in row.prebuilt_for]),
         torch=dotted(release),
         abi=str(release >= _TORCH_WITH_NEW_ABI).upper(),
         python=python[1],
         arch=site.search.arch,
     )
     return wheel_at(url, session)
+
+
+def _cuda_in_name(cuda: Version, built_for: Sequence[str]) -> str:
+    """Returns how a prebuilt wheel's name spells the CUDA: `12`, or in older releases `122`."""
+    same_major = [own for own in map(parse_version, built_for) if own[0] == cuda[0]]
+    if not same_major:
+        return str(cuda[0])
+    major, minor = cuda[:2] if cuda[:2] in same_major else same_major[-1]
+    return f"{major}{minor}"
 
 
 def read_wheels(

@@ -12,15 +12,16 @@ from packaging.utils import canonicalize_name
 
 from cudafit.facts.releases import releases
 from cudafit.facts.variants import families
-from cudafit.index.offers import is_pinned
+from cudafit.index.links import IndexFile
+from cudafit.index.offers import is_pinned, offers
 from cudafit.index.platform import Platform
 from cudafit.index.selection import Chosen, Resolver
 from cudafit.index.session import Session
 from cudafit.index.settings import Settings, for_driver
 from cudafit.inputs.fetching import Fetching
 from cudafit.inputs.remote import open_session, site_of
-from cudafit.model.errors import CudafitError
-from cudafit.model.project import Gap
+from cudafit.model.errors import CudafitError, OutOfReachError
+from cudafit.model.project import Gap, Sway
 from cudafit.model.versions import Version
 from cudafit.projects.stack import Stack, Step
 
@@ -59,6 +60,7 @@ def follow_steps(
         }
         versions |= {c.name: c.version for c in chosen}
         exact = (r.name for r in step.wanted.requirements if r.url or is_pinned(r.specifier))
+        session = call.session
         outcome.pinned.update((c.name for c in chosen) if step.locked else exact)
     outcome.gone.update(name for name in there if name in files or name not in versions)
     return outcome._replace(files=list(files.values()), session=session)
@@ -76,13 +78,13 @@ class _Call:
         self, stack: Stack, step: Step, session: Session, platform: Platform, gaps: list[Gap]
     ) -> None:
         self._stack, self._step, self._gaps = stack, step, gaps
-        self._session, self._platform = session, platform
+        self.session, self._platform = session, platform
         self._resolver = Resolver(session, platform)
 
     def files(self, there: dict[str, str], dependencies: bool) -> list[Chosen]:
         step = self._step
         if step.locked:
-            return step.locked(self._platform, self._session)
+            return step.locked(self._platform, self.session)
         asked = [r for r in step.wanted.requirements if self._platform.holds(r.marker)]
         if step.has_rivals:
             counts = Counter(requirement.name for requirement in asked)
@@ -114,14 +116,14 @@ class _Call:
         if any(f"cu{release.cuda.replace('.', '')}" == pin[2] for release in usual):
             return Requirement(f"{name}=={pin[1]}")
         own = Settings(own_indexes=((name, f"{torch.site}/{pin[2]}"),))
-        self._session = self._session.under(self._session.settings.overlaid(own))
-        self._resolver = Resolver(self._session, self._platform)
+        self.session = self.session.under(self.session.settings.overlaid(own))
+        self._resolver = Resolver(self.session, self._platform)
         return requirement
 
     def _unmet(self, chosen: list[Chosen], kept: dict[str, str]) -> Iterator[str]:
         """An installer replaces what is there only if a new package needs another release."""
         for package in (
-            site_of(self._stack.name, chosen, self._session, self._platform, True).packages
+            site_of(self._stack.name, chosen, self.session, self._platform, True).packages
             if chosen
             else ()
         ):
@@ -136,24 +138,30 @@ class _Call:
                     yield name
 
     def _solve(self, asked: list[Requirement], kept: dict[str, str], follows: bool) -> list[Chosen]:
-        """What cannot be had is left undecided, and the rest is still judged."""
+        """Returns the files. What cannot be had is left undecided, and the rest is still judged."""
         wanted = changed(self._step.wanted, requirements=asked, present=list(kept))
         try:
             return self._resolver.files(wanted, follows)
-        except CudafitError:
-            if self._stack.is_strict:
-                raise
-            self._session.resume()
-        problems = self._session.each(self._problem, asked)
+        except CudafitError as error:
+            self.session.resume()
+            failure = error
+        lost = self._leave_out_lost_indexes()
+        problems = self.session.each(lambda r: self._problem(r, lost), asked)
+        is_only_unreached = all(isinstance(p, OutOfReachError | None) for p in problems)
+        if self._stack.is_strict and not (is_only_unreached and (lost or any(problems))):
+            raise failure
         wanted.requirements = [r for r, problem in zip(asked, problems, strict=True) if not problem]
         for requirement, problem in zip(asked, problems, strict=True):
             if problem:
-                self._doubt(requirement.name, f"{requirement.name} was not judged: {problem}")
+                summary = f"{requirement.name} was not judged: {problem}"
+                self._doubt(requirement.name, summary, "libraries", _pin_of(requirement))
+        if self._stack.is_strict and not (wanted.requirements or any(g.pin for g in self._gaps)):
+            raise failure
         wanted.present += [r.name for r in asked if r not in wanted.requirements]
         try:
             return self._resolver.files(wanted, follows)
         except CudafitError as error:
-            self._session.resume()
+            self.session.resume()
             self._doubt(
                 "",
                 f"only the pinned packages were judged, since the whole has no solution: {error}",
@@ -163,19 +171,66 @@ class _Call:
             changed(wanted, requirements=list(pinned), constraints=[]), False
         )
 
-    def _problem(self, requirement: Requirement) -> str:
-        try:
-            if requirement.url:
-                self._resolver.direct(requirement.name, requirement.url)
-            else:
-                self._resolver.first_choice(requirement.name, [requirement])
-        except CudafitError as error:
-            return str(error)
-        return ""
+    def _leave_out_lost_indexes(self) -> OutOfReachError | None:
+        """Goes on without the extra indexes that do not answer. Returns the error of one."""
+        settings = self.session.settings
+        extra = (*settings.first_indexes, *settings.extra_indexes, *settings.find_links)
+        lost = {url: error for url in extra if (error := self._unreached(url))}
+        for error in lost.values():
+            self._doubt("", f"an index that may hold other builds was not read: {error}", "unpinned")
+        answering = replace(
+            settings,
+            first_indexes=tuple(url for url in settings.first_indexes if url not in lost),
+            extra_indexes=tuple(url for url in settings.extra_indexes if url not in lost),
+            find_links=tuple(url for url in settings.find_links if url not in lost),
+        )
+        self.session = self.session.under(answering)
+        self._resolver = Resolver(self.session, self._platform)
+        return next(iter(lost.values()), None)
 
-    def _doubt(self, name: str, summary: str) -> None:
-        gap = Gap(self._step.wanted.lines.get(name, self._stack.start), summary)
-        self._gaps += [gap] * (gap not in self._gaps)
+    def _unreached(self, url: str) -> OutOfReachError | None:
+        if url.startswith("http"):
+            session = self.session.impatient()
+            try:
+                session.client.fetch(session.logins.learn(url), lambda _: None, method="HEAD")
+            except CudafitError as error:
+                return error if isinstance(error, OutOfReachError) else None
+        return None
+
+    def _problem(
+        self, requirement: Requirement, lost_index: OutOfReachError | None = None
+    ) -> CudafitError | None:
+        """Returns why the requirement cannot be had."""
+        name = requirement.name
+        # Such an index is mostly there for a framework's other builds, under the same version.
+        has_builds = any(name in (*f.names, *f.companions) for f in families().values() if f.site)
+        if lost_index and has_builds and not requirement.url:
+            return lost_index
+        try:
+            if not requirement.url:
+                self._resolver.first_choice(name, [requirement])
+            elif self._resolver.direct(name, requirement.url).wheel:
+                return self._unreached(requirement.url)
+        except CudafitError as error:
+            return error if requirement.url else lost_index or error
+        return None
+
+    def _doubt(
+        self, name: str, summary: str, sway: Sway = "open", pin: tuple[str, str] | None = None
+    ) -> None:
+        gap = Gap(self._step.wanted.lines.get(name, self._stack.start), summary, sway, pin=pin)
+        if gap not in self._gaps:
+            self._gaps.append(gap)
+
+
+def _pin_of(requirement: Requirement) -> tuple[str, str] | None:
+    """Returns its name and its version, where that names a build, as `2.8.0+cu126` does."""
+    name = requirement.name
+    if requirement.url:
+        versions = [str(o.version) for o in offers(name, [IndexFile.of_url(requirement.url)])]
+    else:
+        versions = [part.version for part in requirement.specifier if part.operator == "=="]
+    return next(((name, version) for version in versions if "+" in version), None)
 
 
 def _allows(requirement: Requirement, version: str) -> bool:

@@ -17,6 +17,10 @@ class DamagedError(CudafitError):
     """Bytes that claim a format and break it. Whoever knows the file's name adds it."""
 
 
+class OutOfReachError(CudafitError):
+    """A server gave no answer at all."""
+
+
 @contextmanager
 def naming(name: str) -> Iterator[None]:
     try:

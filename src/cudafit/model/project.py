@@ -35,6 +35,8 @@ class Gap(Struct, frozen=True):
     sway: Sway = "open"
     is_bare: bool = False
     """A base image of a kind that holds no framework."""
+    pin: tuple[str, str] | None = None
+    """The name and the exact version of a package that could not be had."""
 
 
 class Service(Struct, frozen=True):

@@ -11,9 +11,11 @@ from cudafit.model.faults import Fault, Importable, Library, Premise, doubted
 from cudafit.model.findings import Severity
 from cudafit.model.project import Gap, Line, Project, Service
 from cudafit.model.remedies import Remedy
+from cudafit.model.target import Target
 from cudafit.model.text import listing
 from cudafit.rules.case import Judgement
 from cudafit.rules.gpu.use import package_uses_cuda
+from cudafit.rules.labels import judge_label
 
 _ASKING = {
     "compose": "Add `gpus: all` to the service",
@@ -21,7 +23,9 @@ _ASKING = {
 }
 
 
-def as_declared(judgement: Judgement, artifact: Artifact, project: Project) -> Judgement:
+def as_declared(
+    judgement: Judgement, artifact: Artifact, project: Project, target: Target
+) -> Judgement:
     pinned = _brought_by(artifact, set(project.pinned))
     on_gpu = {package.name for package in artifact.packages if package_uses_cuda(package)}
     faults, premises = [], list(judgement.premises)
@@ -30,6 +34,8 @@ def as_declared(judgement: Judgement, artifact: Artifact, project: Project) -> J
             premises.append(Premise(f"needs {listing(sonames)} from the packages that it installs"))
             continue
         if gap := next((gap for gap in project.gaps if _sways(gap, fault, pinned)), None):
+            if fault.cause == "missing-library" and fault.severity == "warning":
+                continue
             fault = doubted(fault, f"{gap.line} may change this")
         faults.append(replace(fault, origin=origin_of(fault.package, artifact, project)))
     for gap in project.gaps:
@@ -41,6 +47,8 @@ def as_declared(judgement: Judgement, artifact: Artifact, project: Project) -> J
             why = f"Docker's own images hold no CUDA, and the software {lacking[0]}"
             fault = replace(fault, severity="undecided", evidence=(why,))
         faults.append(fault)
+        if gap.pin:
+            faults += (replace(f, origin=gap.line) for f in judge_label(*gap.pin, artifact, target))
     if project.service and judgement.needs_gpu:
         faults += _without_gpu(project.service)
     premises += map(Premise, project.remarks)

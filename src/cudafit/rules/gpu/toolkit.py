@@ -33,7 +33,7 @@ class _Unseen(NamedTuple):
 def judge_toolkit(case: GpuCase) -> Iterator[Fault]:
     unseen = list(_unseen(case))
     gpu = case.capability
-    dropped = [u for u in unseen if all(_has_dropped(release, gpu) for release in u.releases)]
+    dropped = [u for u in unseen if all(has_dropped(release, gpu) for release in u.releases)]
     early = [u for u in unseen if all(predates(release, gpu) for release in u.releases)]
     rows = demands_of(case.package.name, case.package.version)
     if any(row.needs_exact_chip for row in rows):
@@ -75,7 +75,7 @@ def _unseen(case: GpuCase) -> Iterator[_Unseen]:
                     yield _Unseen(file, absent.soname, releases)
 
 
-def _has_dropped(release: Version, gpu: Capability) -> bool:
+def has_dropped(release: Version, gpu: Capability) -> bool:
     # What one release has dropped, no later one brings back.
     known = [version for version in toolkits() if version <= release]
     return bool(known) and gpu.number < toolkits()[max(known)].oldest
