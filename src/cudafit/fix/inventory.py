@@ -37,6 +37,7 @@ class Inventory:
         own = [f for f in folders if self.is_systems or f.startswith(self.prefix + "/")]
         self.folders = own or folders[:1]
         """The site folders that are its own. New packages go into the first."""
+        self._inherited = [folder for folder in folders if folder not in self.folders]
         self._records: dict[str, dict[str, int | None]] = {}
 
     @property
@@ -64,6 +65,11 @@ class Inventory:
             and package.folder in self.folders
             and bool(package.version)
         )
+
+    def is_replaceable(self, package: Contents) -> bool:
+        """Whether another release can take its place, if only by hiding the base Python's."""
+        is_inherited = package.folder in self._inherited and not (package.conda or package.origin)
+        return self.is_pips(package) or (is_inherited and bool(package.version))
 
     def recorded(self, name: str) -> dict[str, int | None]:
         """A distribution's files inside the environment, with their sizes."""

@@ -115,7 +115,7 @@ class Solver:
         package = now.packages.get(name)
         if package is None or name in self._inventory.kept:
             return package is None
-        if not self._inventory.is_pips(package):
+        if not self._inventory.is_replaceable(package):
             return False
         release, pages = release_of(package), self.pages(now)
         if release.local and (family_of(name) or _is_companion(name)):
@@ -165,7 +165,7 @@ class Solver:
         helpers = {
             name
             for name, package in now.packages.items()
-            if self._inventory.is_pips(package) and name not in self._inventory.kept
+            if self._inventory.is_replaceable(package) and name not in self._inventory.kept
             if moves_frameworks or not is_framework(name)
         }
         next_step(f"Solving for {listing(r.name for r in wants)}")
