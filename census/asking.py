@@ -14,6 +14,7 @@ from census.records import Install
 from cudafit.checking import assess, check_artifacts, report_of
 from cudafit.files import cache
 from cudafit.host.choose import choose_targets
+from cudafit.index.session import Session
 from cudafit.inputs.fetching import Fetching
 from cudafit.inputs.opening import open_artifact
 from cudafit.model.errors import CudafitError
@@ -39,6 +40,9 @@ def prepare_process() -> None:
     os.environ["CUDAFIT_CACHE"] = variables()["CUDAFIT_CACHE"]
     os.environ.pop("LD_LIBRARY_PATH", None)
     cache.MOST_BYTES = 16 << 30
+    # Hundreds of installs ask for the same pages of the index.
+    pages, fetch = {}, Session._fetch_page
+    Session._fetch_page = lambda self, url: pages.get(url) or pages.setdefault(url, fetch(self, url))
 
 
 def ask(install: Install, form: str) -> Answer:

@@ -239,9 +239,8 @@ def _try_live(artifact: Artifact, target: Target, faults: list[Fault]) -> list[T
         raise CudafitError(f"{artifact.name}: --live needs an environment of this machine")
     blamed = {fault.package for fault in faults if fault.severity == "error"}
     on_gpu = (p for p in artifact.packages if uses_gpu(p) or p.name in blamed)
-    trials = [trial for package in on_gpu if (trial := try_import(artifact, package))]
-    if probe and probe.system == "Linux":
-        trials += run_trials(artifact)
+    trials = list(run_trials(artifact)) if probe and probe.system == "Linux" else []
+    trials += (trial for package in on_gpu if (trial := try_import(artifact, package)))
     if not any(fault.cause == "no-gpu" for fault in faults) and not target.gpus:
         faults = [*faults, _no_gpu(artifact, target)]
     return list(compare(trials, faults))

@@ -49,7 +49,8 @@ def test_the_true_cause_comes_first(cause, log):
 def test_every_cause_that_a_log_can_show_has_a_case():
     only_from_check = {"beyond-tables", "minor-version-compat"}
     shown = {cause for signature in signatures().values() for cause in signature.causes}
-    assert shown == set(LOGS) == {cause for cause, row in table.causes().items() if row.summary}
+    worded = {cause for cause, row in table.causes().items() if row.summary}
+    assert shown == set(LOGS) == worded - {"known-issue"}  # its messages are in the advisories
     assert not shown & only_from_check
 
 

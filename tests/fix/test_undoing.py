@@ -134,7 +134,9 @@ def test_a_result_that_breaks_the_promise_is_taken_back(mismatched, monkeypatch)
 
     monkeypatch.setattr(command, "lay_out", spoiling)
     before, (target,) = mismatched.snapshot(), choose_targets(gpus=["a100"], driver="580")
-    repair = command.fix(str(mismatched.folder), target, Fetching(), approve=lambda plan: True)
+    repair = command.fix(
+        str(mismatched.folder), target, Fetching(), approve=lambda plan: not plan.earlier
+    )
     assert (repair.applied, repair.verdict, "taken back" in repair.refusal) == (
         False,
         "fails",

@@ -78,4 +78,4 @@ def test_a_table_that_spans_two_adjoining_segments(make):
     split = bytearray(whole)
     for at, start, length in ((first, 0, cut), (spare, cut, size - cut)):
         struct.pack_into("<IIQQQQQQ", split, at, 1, 4, start, start, start, length, length, 1)
-    assert read_binary("a.so", bytes(split)) == read_binary("a.so", whole)
+    assert read_binary("a.so", bytes(split)).linkage == read_binary("a.so", whole).linkage

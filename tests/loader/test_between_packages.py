@@ -62,7 +62,8 @@ def test_a_library_that_is_installed_but_not_on_the_search_path(env, gpu_module,
 def test_a_package_that_preloads_by_path_is_believed(env, gpu_module, exporting):
     library = exporting("libcusparse.so.12", "cusparseCreate")
     env.add("nvidia-cusparse-cu12", "12.5", {"nvidia/cusparse/lib/libcusparse.so.12": library})
-    env.add("p", "1", {"p/__init__.py": "ctypes.CDLL(found)", "p/_p.so": gpu_module(library)})
+    source = "ctypes.CDLL(find('nvidia'))"
+    env.add("p", "1", {"p/__init__.py": source, "p/_p.so": gpu_module(library)})
     assert env.check() == ([], "fits")
 
 

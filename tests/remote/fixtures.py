@@ -28,7 +28,7 @@ def libraries(toolchain, tmp_path_factory):
     compiled("common", 75)
     compiled("rare", 90)
     (folder / "plain.c").write_text("int plain(void) { return 1; }")
-    runtime = (f"-L{toolchain.cuda_lib}", "-lcudart")
+    runtime = (f"-L{toolchain.cuda_lib}", "-lcudart_static")
     kernels = linked("rare.o", *runtime, "-Wl,-soname,libkernels.so")
     (folder / "libkernels.so").write_bytes(kernels)
     rpath = "-Wl,-rpath,$ORIGIN/../backend"

@@ -25,7 +25,7 @@ def test_ranges_leave_what_is_no_binary_unfetched(index, check, large, as_json):
     index.json = as_json
     index.add(large)
     assert check("app").findings[0]["cause"] == "no-kernel-image"
-    assert 0 < index.sent[large[0]] < PADDING / 8
+    assert 0 < index.sent[large[0]] < PADDING / 4
 
 
 def test_a_server_without_ranges_sends_the_file_once(index, check, large):

@@ -27,7 +27,7 @@ def dead_site():
 @pytest.fixture(scope="session")
 def kernels(make):
     """A CUDA 12 library with code for, say, "sm_61 sm_75", as bytes."""
-    return cache(lambda codes: make.library(codes, name="libk.so", cudart="shared").read_bytes())
+    return cache(lambda codes: make.library(codes, name="libk.so", cudart="static").read_bytes())
 
 
 @pytest.fixture

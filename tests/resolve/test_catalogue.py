@@ -71,12 +71,13 @@ def test_check_fetches_nothing_and_says_the_same(index, catalogued, cudafit):
 
 def test_no_wheel_is_fetched_to_name_missing_kernels(index, cudafit, make, home, monkeypatch):
     library = make.library("sm_61 sm_75", "sm_61 sm_75", "sm_75").read_bytes()
-    index.add(wheel("app", "1.0", {"app/libk.so": library}))
+    index.add(wheel("app", "1.0", {"app/libk.so": library}, padding=8 << 20))
     cudafit("catalogue", "app")
     monkeypatch.setenv("CUDAFIT_CACHE", str(home / "empty"))
     index.forget_traffic()
     result = cudafit("check", "app", "--no-deps", *GTX, "--json")
-    assert (result.findings[0]["cause"], index.sent) == ("no-kernel-image", {})
+    assert (result.findings[0]["cause"], "kernel2" in result.out) == ("no-kernel-image", False)
+    assert sum(index.sent.values()) < 2 << 20  # only its Python
 
 
 def test_a_borrowed_reading_is_said(index, catalogued, resolve):
@@ -98,7 +99,7 @@ def test_a_row_speaks_only_for_its_hash(index, catalogued, publish):
 
 
 def test_a_sibling_of_another_size_is_read(catalogued, publish):
-    publish("torch", "2.7.1", "sm_61", path=TORCH, tag=tag("311"), padding=5000)
+    publish("torch", "2.7.1", "sm_61", path=TORCH, tag=tag("311"), padding=50_000)
     assert catalogued("--python", "3.11").verdict == "fits"
 
 

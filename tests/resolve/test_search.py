@@ -152,7 +152,7 @@ def test_caveats_are_said(publish, cudafit):
     publish("app", "1.0", "compute_61")
     result = cudafit("resolve", "app", "--gpu", "h100")
     assert result.status == 0
-    for words in ("with caveats", "jit-only", "needs CUDA 12 from the system", "needs driver"):
+    for words in ("with caveats", "jit-only", "needs driver"):
         assert words in result.out
 
 

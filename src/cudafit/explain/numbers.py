@@ -63,7 +63,7 @@ def gpu_of(values: Values) -> Gpu | None:
     if "capability" not in values:
         return None
     model = recognise(values.get("gpu", ""))
-    name = values.get("gpu", f"an sm_{values['arch']} GPU")
+    name = values.get("gpu", f"an sm_{values['capability'].replace('.', '')} GPU")
     return Gpu(name=name, capability=values["capability"], kind=model.kind if model else None)
 
 

@@ -77,7 +77,10 @@ class Calls(Expressions, ABC):
         name = callee.name.rpartition(".")[2] if isinstance(callee, Standard) else written
         is_own = isinstance(callee, Function) and not callee.scope.module.is_sound
         if name in _LOADERS and arguments and not is_own:
-            self.modules.load(arguments[0], "OSError", self)
+            target = arguments[0]
+            if target is UNKNOWN:
+                target = self.modules.library_beside(self.scope.module, _library_names(node))
+            self.modules.load(target, "OSError", self)
             return UNKNOWN
         return self.call(callee, arguments, keywords)
 
@@ -162,6 +165,11 @@ class Calls(Expressions, ABC):
 
     def mapped(self, function: Value, values: Value) -> Value:
         return Collection([self.call(function, [value], {}) for value in _members(values)])
+
+
+def _library_names(call: ast.Call) -> list[str]:
+    texts = (node.value for node in ast.walk(call) if isinstance(node, ast.Constant))
+    return [text for text in texts if isinstance(text, str) and text.endswith(".so")]
 
 
 def _members(value: Value) -> list[Value]:

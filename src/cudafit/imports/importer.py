@@ -53,6 +53,7 @@ _EVERYWHERE = re.compile(
     r"(os|sys|ctypes|pathlib|glob|platform|warnings|re|logging|importlib|packaging)\b|typing$"
 )
 _ADDS_SUBMODULES = re.compile(r"\.modules\b|meta_path")
+_EXTENDS_PATH = re.compile(r"__path__\S* *\+?=[^=]|__path__\.\w|declare_namespace")
 _DUNDERS = re.compile(r"__(?!version__)\w+__")
 
 
@@ -111,6 +112,9 @@ class Importer:
             return self._one(f"{module.name}.{name}", module, state)
         if not is_bound and self._finder.for_another_python(name, module.folders):
             return self._one(f"{module.name}.{name}", module, state)
+        if not is_bound and module.folders:
+            # It may be an extension whose file was deleted.
+            state.note_step(Module(f"{module.name}.{name}"), "ImportError")
         try:
             return self.attribute(module, name, state)
         except RaisedError as error:
@@ -202,6 +206,11 @@ class Importer:
             raise state.raised(exception, failure)
         if is_assumed or not path:
             state.doubt()
+
+    def library_beside(self, module: Module, names: list[str]) -> Value:
+        """Returns the file that a call means by the one name in it, if that lies by the module."""
+        paths = [join(dirname(module.path), name) for name in names]
+        return paths[0] if len(paths) == 1 and self._site.tree.resolve(paths[0]) else UNKNOWN
 
     def add_to_path(self, folder: Value) -> None:
         if isinstance(folder, str | PurePosixPath) and str(folder).startswith("/"):
@@ -361,7 +370,7 @@ class Importer:
         # An extension can put modules of its own among those of its package.
         imported = (step.target for step in parent.steps if isinstance(step.target, Module))
         has_extension = any(m.owner == parent.owner and m.path.endswith(".so") for m in imported)
-        if "__path__" in source.text or (has_extension and parent.stars):
+        if _EXTENDS_PATH.search(source.text) or (has_extension and parent.stars):
             return False
         if _ADDS_SUBMODULES.search(source.text):
             return parent.is_sound and not source.mentions(leaf)

@@ -309,6 +309,8 @@ class Statements(Calls):
         may_turn_off = self.doubts > doubts and any(guard.goes_on for guard, _ in clauses)
         if isinstance(ending, RaisedError):
             handlers = [handler for guard, handler in clauses if guard.catches & ending.kinds]
+            if handlers and handlers[0] and handlers[0].type and not may_turn_off:
+                self.value_of(handlers[0].type)  # it may name what the failed import was to bind
             if not handlers:
                 raise ending
             if may_turn_off:
@@ -349,7 +351,10 @@ class Statements(Calls):
 
     def _caught_by(self, node: ast.expr | None) -> frozenset[str]:
         """Returns the names that a clause catches. One that is not known may catch anything."""
-        value = self.value_of(node) if node else UNKNOWN
+        try:
+            value = self.value_of(node) if node else UNKNOWN
+        except RaisedError:
+            value = UNKNOWN  # Python looks only once something is raised
         names = set()
         for kind in value if isinstance(value, tuple) else (value,):
             if isinstance(kind, Class):

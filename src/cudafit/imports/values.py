@@ -225,5 +225,5 @@ def spoil(value: Value, depth: int = 0) -> None:
 def builtin_kinds(name: str) -> frozenset[str]:
     """Returns the names of a built-in exception and of its bases. Empty for any other name."""
     kind = getattr(builtins, name, None)
-    is_exception = isinstance(kind, type) and issubclass(kind, BaseException)
-    return frozenset(base.__name__ for base in getattr(kind, "__mro__", ()) if is_exception)
+    bases = kind.__mro__ if isinstance(kind, type) else ()
+    return frozenset(base.__name__ for base in bases if issubclass(base, BaseException))

@@ -104,11 +104,19 @@ def nearest(wanted: str, offered: Sequence[Offer], platform: Platform) -> Offer:
     if newer_glibc := [offer for offer in same_system if offer in same_python]:
         return newer_glibc[0]
     pure = [offer for offer in wheels if _is_for(offer, "any")]
+    # uv installs plain Python whatever upper bound it sets on Python's version.
+    if unbounded := [o for o in pure if _may_take(platform, o)]:
+        return unbounded[0]
     if same_system or pure or not wheels:
         pythons = _pythons(same_system + pure or offered)
         raise CudafitError(f"{wanted} has no file for {platform}; {pythons}")
     others = same_python or wheels
     return next((offer for offer in others if _is_for(offer, ".*linux.*")), others[0])
+
+
+def _may_take(platform: Platform, offer: Offer) -> bool:
+    floors = (part for part in offer.link.requires_python.split(",") if "<" not in part)
+    return platform.has_python_of(offer.tags) and platform.satisfies(",".join(floors))
 
 
 def _is_for(offer: Offer, system: str) -> bool:

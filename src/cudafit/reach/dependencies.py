@@ -25,7 +25,8 @@ class Dependencies:
             return ""
         if not (_bears_on_gpu(package) or self._imports.may_not_load(package)):
             return ""
-        if any(package.name in chosen.needed_packages for chosen in self._imports.chosen.values()):
+        others = (each for user, each in self._imports.chosen.items() if user is not package)
+        if any(package.name in imported.needed_packages for imported in others):
             return ""
         return self._aside_of(package)
 

@@ -18,7 +18,7 @@ from cudafit.reach.variants import chosen_variants, find_variants
 
 _WINDOWS_TAGS = {"x86_64": "win_amd64", "i386": "win32", "aarch64": "win_arm64"}
 _NEVER_LOADED = re.compile(r"(^|/)(stubs|compat)/")
-_NOT_THE_PRODUCT = re.compile(r"(^|/)\.?(tests?|testing|examples?|samples?|scripts)/")
+_NOT_THE_PRODUCT = re.compile(r"(^|[/.])(tests?|testing|examples?|samples?|scripts)/")
 _NUMBERS = re.compile(r"[0-9]+")
 
 
@@ -140,23 +140,31 @@ class EntryPoints:
             yield from loaded
             for path, less in aside.items():
                 if less != "unreached":
-                    yield Start(path, less, plugin=self._binaries[path].kind == "library")
+                    yield Start(path, less, plugin=self._may_be_a_plugin(path))
             roots, on_gpu = ([p for p in paths if p not in aside] for paths in (roots, on_gpu))
             certain = self._imported(on_gpu)
         else:
             programs = [path for path in on_gpu if self._binaries[path].kind == "program"]
             certain = programs or [p for p in on_gpu if self._binaries[p].kind != "gpu-code"]
+        # Its main path is what it loads at import, or else its framework.
+        works_without = bool(loaded or (self.imported.is_read and self._has_framework))
         if len({self._variants.get(path) or path for path in on_gpu or roots}) == 1:
-            certain = on_gpu or ([] if loaded else roots)
+            certain = on_gpu or ([] if works_without else roots)
         yield from (Start(path, "essential") for path in certain)
-        has_a_main_path = bool(certain or (loaded and not on_gpu))
+        has_a_main_path = bool(certain or (works_without and not on_gpu))
         # Only beside something else can a library be a plugin that the package does without.
         has_a_core = has_a_main_path or any(self._binaries[p].kind == "module" for p in on_gpu)
         for path in [path for path in dict.fromkeys(on_gpu + roots) if path not in certain]:
             kind = self._binaries[path].kind
             if not (has_a_main_path and kind in ("gpu-code", "object")):
                 role: Role = "optional" if has_a_main_path else "candidate"
-                yield Start(path, role, plugin=kind == "library" and has_a_core)
+                yield Start(path, role, plugin=self._may_be_a_plugin(path) and has_a_core)
+
+    def _may_be_a_plugin(self, path: str) -> bool:
+        rows = demands_of(self._package.name, self._package.version)
+        chosen = (choice.files for row in rows for choice in row.chooses)
+        is_chosen = any(fnmatchcase(self._package.relative(path), files) for files in chosen)
+        return self._binaries[path].kind == "library" and not is_chosen
 
     def _is_needed(self, path: str) -> bool:
         """Whether its own import loads the file, or that of a package that the user chose."""

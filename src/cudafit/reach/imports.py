@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from posixpath import join
 from typing import NamedTuple
 
 from cudafit.facts.libraries import touches_gpu
@@ -103,11 +104,19 @@ class Imports:
             return PackageImport()
         names = entry_modules(package)
         result = _summary(self._importer.run(names, package.name), package.name)
+        # Where the top module is only a shell, as statsmodels' is, users import its `api`.
+        is_a_shell = _has_libraries(package) and not result.loads.keys() & package.binaries.keys()
+        if is_a_shell and (apis := [f"{name}.api" for name in names if self._has_api(package, name)]):
+            names = [*names, *apis]
+            result = _summary(self._importer.run(names, package.name), package.name)
         if result.counts_on_more and self._site.is_whole and not result.failure:
             raised = self._unassuming.run(names, package.name).raised
             if raised and raised.failure.may_be_supplied:
                 result.unsupplied = raised.failure
         return result
+
+    def _has_api(self, package: Contents, module: str) -> bool:
+        return bool(self._site.tree.resolve(join(package.folder, *module.split("."), "api.py")))
 
     @cached_property
     def _unassuming(self) -> Importer:
@@ -122,7 +131,10 @@ def entry_modules(package: Contents) -> list[str]:
         return listed
     name = re.sub(r"-(python|gpu|cpu|cu(da)?-?[0-9]+x?)\b", "", package.name)
     spellings = {_letters(package.name), _letters(name), _letters(name).removeprefix("py")}
-    public = [m for m in package.modules if not any(p[0] == "_" for p in m.split("."))]
+    plain = (path for path, binary in package.binaries.items() if binary.kind == "library")
+    libraries = {module_name(package.relative(path)) for path in plain}
+    modules = (module for module in package.modules if module not in libraries)
+    public = [m for m in modules if not any(part[0] == "_" for part in m.split("."))]
     named = [module for module in public if _letters(module) in spellings]
     others = [module for module in public if not _NOT_THE_PRODUCT.fullmatch(module)]
     # Of many modules that are not named for it, nothing says which its users want.

@@ -5,7 +5,7 @@ from posixpath import basename, dirname
 
 from msgspec.structs import replace
 
-from cudafit.facts.libraries import comes_with_driver
+from cudafit.facts.libraries import comes_with_driver, may_be_the_systems
 from cudafit.model.artifact import File, Resolved
 from cudafit.model.faults import Library
 from cudafit.model.remedies import (
@@ -35,7 +35,9 @@ def for_library(situation: Situation, need: Library) -> list[Remedy]:
         return for_dll(situation, need)
     if link := situation.wrong_copy:
         return list((_for_stub if link.binary.stub else _for_wrong_copy)(situation, need, link))
-    each = [list(_for_absent(situation, soname)) for soname in need.sonames]
+    # A framework that is missing brings its CUDA libraries along.
+    sonames = [name for name in need.sonames if not may_be_the_systems(name)] or need.sonames
+    each = [list(_for_absent(situation, soname)) for soname in sonames]
     firsts = list(dict.fromkeys(ways[0] for ways in each if ways and _is_by_wheel(ways[0])))
     others = dict.fromkeys(way for ways in each for way in ways if way not in firsts)
     return [*_as_one(firsts), *sorted(others, key=lambda way: way.needs_root)][:_MOST_WAYS]

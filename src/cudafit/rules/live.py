@@ -38,9 +38,10 @@ def compare(trials: Sequence[Trial], faults: Sequence[Fault]) -> Iterator[Trial]
 
 def _compared_import(trial: Trial, faults: Sequence[Fault]) -> Trial:
     """An import needs no GPU, so only faults of loading predict its failure."""
-    errors = [f for f in faults if f.severity == "error" and has_trait(f.cause, "stops-import")]
-    is_doomed = any(fault.package == trial.package for fault in errors)
-    # A fault of another package may be what this one stumbled over.
+    errors = [fault for fault in faults if fault.severity == "error"]
+    own = (fault for fault in errors if fault.package == trial.package)
+    is_doomed = any(has_trait(fault.cause, "stops-import") for fault in own)
+    # Another fault, or one of another package, may be what this one stumbled over.
     if not trial.is_conclusive or (errors and not is_doomed and not trial.passed):
         return trial
     return replace(trial, agrees=trial.passed != is_doomed)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from cudafit.facts.frameworks import framework_of
 from cudafit.model.faults import Fault, Importable, Library
 from cudafit.model.findings import Severity
 from cudafit.model.imports import ImportFailure
@@ -24,6 +25,9 @@ def judge_import(case: Case) -> Iterator[Fault]:
     elif package.serves:
         evidence.append(f"this affects only {package.serves}")
     is_a_library = failure.kind == "library" and not failure.missing
+    # A framework that is not there, or a library that is gone, is named by that rule.
+    is_gone = any(not lost.by for lost in package.overwritten)
+    follows_a_library = not is_a_library and (is_gone or framework_of(failure.missing))
     yield Fault(
         cause="missing-library" if is_a_library else "import-error",
         severity=severity,
@@ -31,6 +35,7 @@ def judge_import(case: Case) -> Iterator[Fault]:
         evidence=tuple(evidence),
         wont_help="A newer driver or toolkit will not help: the import fails before CUDA starts.",
         need=Library(failure.sonames[:1]) if is_a_library else Importable(failure),
+        follows="missing-library" if follows_a_library else None,
     )
 
 

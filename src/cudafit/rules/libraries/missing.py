@@ -11,6 +11,7 @@ from cudafit.facts.libraries import (
     family_of,
     is_everywhere,
     is_usual,
+    library_of,
     may_be_the_systems,
     split_soname,
     suppliers,
@@ -192,7 +193,10 @@ def _what_is_lost(case: Case, winner: Package, paths: set[str]) -> Severity:
         and any(file.location in paths and file.role != "unreached" for file in package.files)
     ]
     if any(_counts_on(user, loser, winner) for user in users):
-        return "error"
+        # NCCL for one CUDA serves another. If this one lacks something, another rule says so.
+        libraries = (library_of(basename(path)) for path in paths)
+        stands_alone = all(each and each.own_release and not each.opens for each in libraries)
+        return "warning" if stands_alone else "error"
     return "warning" if package_uses_cuda(loser) else "note"
 
 

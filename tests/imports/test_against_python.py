@@ -1,0 +1,112 @@
+"""The dry import beside the real one, on made packages."""
+
+import pytest
+
+import cudafit
+from tests.loader.environment import Environment
+
+HELPER = {
+    "helper/__init__.py": "from .core import *\nfrom . import tools\n__version__ = '2.1'\nnew = 1",
+    "helper/core.py": "__all__ = ['shown']\nshown = hidden = 1",
+    "helper/tools.py": "def tool(): return 1",
+    "helper/lazy.py": "def __getattr__(name):\n  if name == 'late': return 1\n  raise AttributeError",
+    "helper/made.py": "globals()['ma' + 'de'] = 1",
+    "helper/broken.py": "import not_installed",
+}
+VERSION = "import helper\nmajor = int(helper.__version__.split('.')[0])\n"
+FAILING = [
+    "import not_installed",
+    "import helper.gone",
+    "import helper.broken",
+    "from helper import old",
+    "from helper import hidden",
+    "from helper.lazy import never",
+    "import helper\nclass A(helper.Old): pass",
+    "import helper\ndef f(a=helper.old): pass",
+    "import helper\n@helper.old\ndef f(): pass",
+    "try:\n  import not_installed\nexcept KeyError:\n  pass",
+    "try:\n  import not_installed\nexcept ImportError:\n  import nor_this",
+    "try:\n  import not_installed\nexcept ImportError as e:\n  raise RuntimeError('no') from e",
+    "try:\n  from helper import old\nexcept ModuleNotFoundError:\n  pass",
+    "try:\n  import not_installed\nexcept ImportError:\n  pass\nnot_installed.start()",
+    "def start():\n  import not_installed\nstart()",
+    "import importlib\nimportlib.import_module('.gone', 'helper')",
+    "import sys\nif sys.platform != 'win32':\n  import not_installed",
+    VERSION + "if major > 1:\n  raise ImportError('too new')",
+    VERSION + "assert major == 1",
+    "from importlib.metadata import version\nversion('not-installed')",
+    "import ctypes\nctypes.CDLL('libnot_installed.so.3')",
+    "import ctypes, os\nctypes.CDLL(os.path.join(os.path.dirname(__file__), 'libgone.so'))",
+]
+WORKING = [
+    "from helper import new, shown, tools",
+    "from helper.lazy import late",
+    "from helper.made import made",
+    "def later():\n  import not_installed",
+    "try:\n  import not_installed\nexcept ImportError:\n  pass",
+    "try:\n  import helper.broken\nexcept Exception:\n  pass",
+    "try:\n  from helper import old\nexcept (KeyError, ImportError):\n  from helper import new",
+    "import contextlib\nwith contextlib.suppress(ImportError):\n  import not_installed",
+    "import typing\nif typing.TYPE_CHECKING:\n  import not_installed",
+    "import sys\nif sys.platform == 'win32':\n  import not_installed",
+    "import random\nif random.random() > 2:\n  import not_installed",
+    "import os\nif os.environ.get('NEVER_SET'):\n  import not_installed",
+    "import helper\nif hasattr(helper, 'old'):\n  helper.old",
+    "import importlib.util as u\nif u.find_spec('not_installed'):\n  import not_installed",
+    "import sys, types\nsys.modules['fake'] = types.ModuleType('fake')\nimport fake",
+    "import helper\nhelper.old = 1\nfrom helper import old",
+    "from __future__ import annotations\nimport helper\ndef f(a: helper.Old): pass",
+    "import random\ndef f():\n  if random.random() < 2: return\n  import not_installed\nf()",
+    VERSION + "if major < 2:\n  raise ImportError('too old')",
+    "import ctypes\nfor n in ('libno.so.1', 'libm.so.6'):\n  try: ctypes.CDLL(n); break\n"
+    "  except OSError: pass\nelse:\n  raise ImportError",
+]
+
+
+@pytest.fixture(scope="module")
+def env(tmp_path_factory):
+    env = Environment(tmp_path_factory.mktemp("env"))
+    env.add("helper", "2.1", HELPER)
+    return env
+
+
+@pytest.fixture(scope="module")
+def library(make):
+    return make.library("sm_80")
+
+
+@pytest.mark.parametrize("source", FAILING + WORKING)
+def test_it_fails_where_python_does(env, library, source):
+    env.add("app", "1", {"app/__init__.py": source, "app/libk.so": library}, ["helper"])
+    env.variables["PYTHONDONTWRITEBYTECODE"] = "1"
+    verdict = cudafit.check(env.folder, gpu="a100", driver="580").verdict
+    assert (env.loads("import app"), verdict) == (
+        (False, "fails") if source in FAILING else (True, "fits")
+    )
+
+
+def test_the_finding_names_the_line_and_nothing_is_run(env, library, tmp_path):
+    source = f"open({str(tmp_path / 'ran')!r}, 'w')\nfrom helper import old"
+    env.add("app", "1", {"app/__init__.py": source, "app/libk.so": library}, ["helper"])
+    (finding,) = cudafit.check(env.folder, gpu="a100", driver="580").findings
+    assert (finding.cause, "helper 2.1" in finding.summary) == ("import-error", True)
+    assert "app/__init__.py, line 2" in finding.evidence[-1]
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "while True: pass",
+        "def f(): f()\nf()",
+        "a = 'x'\n" + "a = a + a\n" * 80,
+        "a = [1]\n" + "a = [a, a]\n" * 80 + "b = str(a)",
+        "for a in range(99):\n for b in range(99):\n  for c in range(99):\n   for d in range(99): e = 1",
+        "a = " + "(" * 5000,
+        "\0",
+    ],
+    ids=range(7),
+)
+def test_source_that_never_ends_or_cannot_be_parsed_is_no_fault(env, library, source):
+    env.add("app", "1", {"app/__init__.py": source, "app/libk.so": library})
+    assert cudafit.check(env.folder, gpu="a100", driver="580").verdict == "fits"
