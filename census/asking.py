@@ -42,7 +42,9 @@ def prepare_process() -> None:
     cache.MOST_BYTES = 16 << 30
     # Hundreds of installs ask for the same pages of the index.
     pages, fetch = {}, Session._fetch_page
-    Session._fetch_page = lambda self, url: pages.get(url) or pages.setdefault(url, fetch(self, url))
+    Session._fetch_page = lambda self, url: (
+        pages.get(url) or pages.setdefault(url, fetch(self, url))
+    )
 
 
 def ask(install: Install, form: str) -> Answer:

@@ -48,7 +48,9 @@ def test_a_jump_across_many_releases_is_pointed_out(env, index, make, home):
     library = make.library("sm_80")
     for minor in range(14):
         source = "" if minor == 13 else "import not_published"
-        publish(index, home, "tool", f"1.0.{minor}", {"tool/__init__.py": source, "tool/k.so": library})
+        publish(
+            index, home, "tool", f"1.0.{minor}", {"tool/__init__.py": source, "tool/k.so": library}
+        )
     done = run("fix", env.put("tool==1.0.0").folder, *TARGET, "--dry-run")
     assert "tool jumps over 12 releases" in done.stdout
 
@@ -82,4 +84,8 @@ def test_live_imports_without_a_gpu_and_plain_check_runs_nothing(env, make, home
     assert (env.check()[1], (home / "ran").exists()) == ("fits", False)
     report = run_json("check", env.folder, *TARGET, "--live")
     (trial,) = report["live"]
-    assert (report["verdict"], trial["passed"], "bad day" in trial["detail"]) == ("fails", False, True)
+    assert (report["verdict"], trial["passed"], "bad day" in trial["detail"]) == (
+        "fails",
+        False,
+        True,
+    )

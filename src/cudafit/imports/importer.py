@@ -370,7 +370,9 @@ class Importer:
         # An extension can put modules of its own among those of its package.
         imported = (step.target for step in parent.steps if isinstance(step.target, Module))
         has_extension = any(m.owner == parent.owner and m.path.endswith(".so") for m in imported)
-        if _EXTENDS_PATH.search(source.text) or (has_extension and parent.stars):
+        if _EXTENDS_PATH.search(source.text) or (
+            has_extension and parent.stars and not parent.is_sound
+        ):
             return False
         if _ADDS_SUBMODULES.search(source.text):
             return parent.is_sound and not source.mentions(leaf)

@@ -177,7 +177,9 @@ class _Call:
         extra = (*settings.first_indexes, *settings.extra_indexes, *settings.find_links)
         lost = {url: error for url in extra if (error := self._unreached(url))}
         for error in lost.values():
-            self._doubt("", f"an index that may hold other builds was not read: {error}", "unpinned")
+            self._doubt(
+                "", f"an index that may hold other builds was not read: {error}", "unpinned"
+            )
         answering = replace(
             settings,
             first_indexes=tuple(url for url in settings.first_indexes if url not in lost),

@@ -88,6 +88,13 @@ class _Follower:
     def alone(self, package: Contents) -> Reach:
         return _reach_on(self._site)(self._site, package, self._interpreter, self._imports)
 
+    def has_own_start(self, package: Contents) -> bool:
+        """Whether it loads its libraries itself, as against only shipping them for others."""
+        if package.is_imported or package.starts:
+            return True
+        is_chosen = package in self._imports.chosen
+        return is_chosen and not package.binaries.keys().isdisjoint(self._imports.of(package).loads)
+
     def imported(self, package: Contents) -> Reach | None:
         """Returns None for a framework that is being followed, as requirements may go round."""
         if package not in self._reaches:
@@ -134,7 +141,7 @@ def _follow_packages(site: Site, follower: _Follower) -> dict[Contents, Reach]:
             reaches[package] = reach
     loaded = {(file.owner, p.name) for p, r in reaches.items() for file in r.files.values()}
     lent = {owner for owner, user in loaded if owner != user}
-    reaches = {p: r for p, r in reaches.items() if p.is_imported or p.starts or p.name not in lent}
+    reaches = {p: r for p, r in reaches.items() if follower.has_own_start(p) or p.name not in lent}
     for waiting in suppliers.values():
         if not any(touches_gpu(f.binary) for r in reaches.values() for f in r.files.values()):
             startable = {package: _startable(package) for package in waiting}

@@ -132,7 +132,10 @@ class EntryPoints:
     def _of_stranger(self) -> Iterator[Start]:
         """Yields the starts of a package that the tables do not know."""
         roots = self._roots()
-        on_gpu = [path for path in roots if self._reaches_gpu(path)]
+        # Such a package computes through its framework, and its own libraries only help.
+        is_carried = self.imported.is_read and self._has_framework
+        is_carried &= not any(map(touches_gpu, self._package.binaries.values()))
+        on_gpu = [path for path in roots if self._reaches_gpu(path) and not is_carried]
         loaded: list[Start] = []
         if self._package.kind == "python":
             aside = {path: less for path in roots if (less := self._role_aside(path))}
@@ -146,8 +149,7 @@ class EntryPoints:
         else:
             programs = [path for path in on_gpu if self._binaries[path].kind == "program"]
             certain = programs or [p for p in on_gpu if self._binaries[p].kind != "gpu-code"]
-        # Its main path is what it loads at import, or else its framework.
-        works_without = bool(loaded or (self.imported.is_read and self._has_framework))
+        works_without = bool(loaded) or is_carried
         if len({self._variants.get(path) or path for path in on_gpu or roots}) == 1:
             certain = on_gpu or ([] if works_without else roots)
         yield from (Start(path, "essential") for path in certain)

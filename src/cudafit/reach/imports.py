@@ -6,6 +6,8 @@ from functools import cached_property
 from posixpath import join
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from cudafit.facts.libraries import touches_gpu
 from cudafit.facts.packages import demands_of
 from cudafit.imports.importer import Importer
@@ -106,13 +108,14 @@ class Imports:
         result = _summary(self._importer.run(names, package.name), package.name)
         # Where the top module is only a shell, as statsmodels' is, users import its `api`.
         is_a_shell = _has_libraries(package) and not result.loads.keys() & package.binaries.keys()
-        if is_a_shell and (apis := [f"{name}.api" for name in names if self._has_api(package, name)]):
+        if is_a_shell and (
+            apis := [f"{name}.api" for name in names if self._has_api(package, name)]
+        ):
             names = [*names, *apis]
             result = _summary(self._importer.run(names, package.name), package.name)
         if result.counts_on_more and self._site.is_whole and not result.failure:
-            raised = self._unassuming.run(names, package.name).raised
-            if raised and raised.failure.may_be_supplied:
-                result.unsupplied = raised.failure
+            if raised := self._unassuming.run(names, package.name).raised:
+                result.unsupplied = replace(raised.failure, may_be_supplied=True)
         return result
 
     def _has_api(self, package: Contents, module: str) -> bool:

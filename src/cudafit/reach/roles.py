@@ -322,6 +322,8 @@ class Reach:
     def _rescue(self, name: str) -> Found | None:
         """A library off the search path that the package, or one it imports, loads by path."""
         search, framework = self._site.search, self._package.framework
+        if is_everywhere(name) and not self._site.installed:
+            return None  # the system's copy comes first, though it is not in sight
         for path in self._for_its_cuda(self._site.by_soname.get(name, [])):
             owner = self._site.owners[path]
             if (

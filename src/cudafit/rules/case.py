@@ -52,7 +52,7 @@ class Case:
         sorted_files: dict[Severity, list[File]] = {severity: [] for severity in SEVERITIES}
         for file in files:
             role = file.gpu_role if of_kernels else file.role
-            if role == "candidate" and another_works:
+            if role == "candidate" and another_works and (of_kernels or not self._is_on_top(file)):
                 # Bare GPU code beside other bare GPU code is one choice among several.
                 role = "unreached" if file.binary.kind == "gpu-code" else "optional"
             # Kernels for particular chips are picked by chip, so on another they are no loss.
@@ -60,6 +60,11 @@ class Case:
             if role != "unreached" and not is_never_picked:
                 sorted_files[_SEVERITIES[role]].append(file)
         return {severity: group for severity, group in sorted_files.items() if group}
+
+    def _is_on_top(self, file: File) -> bool:
+        """Whether it is a top-level extension module, which users import by its own name."""
+        is_module = self.package.kind == "python" and file.binary.kind == "module"
+        return is_module and "/" not in file.path and not file.path.startswith("_")
 
     def _is_for_others(self, file: File) -> bool:
         return False
