@@ -35,7 +35,7 @@ def observe(env: Path, name: str, *, in_depth: bool = True) -> Outcome:
     subject, site = subject_named(name), env / f"lib/python{PYTHON}/site-packages"
     own = _libraries(site, name) if in_depth and name not in frameworks() else []
     random = Random(name)
-    result = _probe(env, name, subject, random.sample(own, min(len(own), _MAX_LATER)))
+    result = run_in(env, name, subject, random.sample(own, min(len(own), _MAX_LATER)))
     outcome = Outcome(
         failed_at=result["failed_at"],
         error=_plain(result.get("error", ""), site) if result["failed_at"] else "",
@@ -50,7 +50,7 @@ def observe(env: Path, name: str, *, in_depth: bool = True) -> Outcome:
     for path in random.sample(hideable, min(len(hideable), _MAX_HIDDEN)):
         os.rename(path, f"{path}.hidden")
         try:
-            without = _probe(env, name, subject, [])
+            without = run_in(env, name, subject, [])
         finally:
             os.rename(f"{path}.hidden", path)
         is_missed = without["failed_at"] or without.get("misfit") != result.get("misfit")
@@ -70,7 +70,8 @@ def driver_folder() -> Path:
     return prefix / "cuda-compat"
 
 
-def _probe(env: Path, name: str, subject: Subject, libraries: list[str]) -> dict:
+def run_in(env: Path, name: str, subject: Subject, libraries: list[str]) -> dict:
+    """Runs the subject's lines in the sandbox, and returns the report of probe.py."""
     imports = subject.imports or f"import {name.replace('-', '_')}"
     stages = {"import": imports, "use": subject.use, "gpu": subject.gpu}
     request = json.dumps({"stages": stages, "libraries": libraries})

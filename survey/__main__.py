@@ -12,8 +12,7 @@ from pathlib import Path
 from survey.cells import NoAnswerError, judge
 from survey.rows import Row, read_rows
 
-FOLDER = Path(__file__).parent
-SETS = {"open": ["open.toml"], "held-out": ["held_out.toml"], "all": ["open.toml", "held_out.toml"]}
+TRUTHS = Path(__file__).with_name("truths.toml")
 GOAL_PERCENT = {"false pass": 2, "false alarm": 0, "unknown": 10}
 
 
@@ -52,10 +51,9 @@ def score(rows: list[Row]) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m survey", description=__doc__)
-    parser.add_argument("set", nargs="?", choices=SETS, default="open")
     parser.add_argument("--only", metavar="NAME", action="append", help="a package; repeatable")
     options = parser.parse_args()
-    rows = [row for file in SETS[options.set] for row in read_rows(FOLDER / file)]
+    rows = read_rows(TRUTHS)
     if options.only:
         if absent := set(options.only) - {row.package for row in rows}:
             parser.error(f"the {options.set} set has no package {', '.join(sorted(absent))}")

@@ -95,7 +95,7 @@ def test_loading_by_path_on_windows_finds_nothing_here(make, tmp_path, test, exp
     names = make.c('const char *a = "libcusolver.so.9";')
     files = {"p/m.so": make.module("m", make.cuda("sm_80"), names, cudart="static")}
     files["p/__init__.py"] = (
-        f"import ctypes, sys\nif sys.platform {test} 'win32':\n  ctypes.CDLL(find('nvidia'))\nimport p.m"
+        f"import ctypes, sys\nif sys.platform {test} 'win32':\n  ctypes.CDLL(nvidia)\nimport p.m"
     )
     library = {"nvidia/lib/libcusolver.so.9": make.library("sm_80", name="libcusolver.so.9")}
     stack = distribution("p", "1", files), distribution("nvidia-cusolver-cu12", "1", library)

@@ -9,7 +9,7 @@ HELPER = {
     "helper/__init__.py": "from .core import *\nfrom . import tools\n__version__ = '2.1'\nnew = 1",
     "helper/core.py": "__all__ = ['shown']\nshown = hidden = 1",
     "helper/tools.py": "def tool(): return 1",
-    "helper/lazy.py": "def __getattr__(name):\n  if name == 'late': return 1\n  raise AttributeError",
+    "helper/lazy.py": "def __getattr__(n):\n  if n == 'late': return 1\n  raise AttributeError",
     "helper/made.py": "globals()['ma' + 'de'] = 1",
     "helper/broken.py": "import not_installed",
 }
@@ -101,7 +101,7 @@ def test_the_finding_names_the_line_and_nothing_is_run(env, library, tmp_path):
         "def f(): f()\nf()",
         "a = 'x'\n" + "a = a + a\n" * 80,
         "a = [1]\n" + "a = [a, a]\n" * 80 + "b = str(a)",
-        "for a in range(99):\n for b in range(99):\n  for c in range(99):\n   for d in range(99): e = 1",
+        "".join(" " * depth + "for a in range(99):\n" for depth in range(6)) + "      b = 1",
         "a = " + "(" * 5000,
         "\0",
     ],

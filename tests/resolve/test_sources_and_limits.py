@@ -68,3 +68,8 @@ def test_the_wheel_that_a_setup_py_would_fetch_is_judged(index, serve, publish, 
     assert verdict(H100) == "unknown"
     releases.add(wheel("scan", "1.0+cu12torch2.8", {"scan/k.so": kernels("sm_90")}, tag=tag))
     assert (verdict(H100), verdict(T4)) == ("fits", "fails")
+
+    # Older releases spell the CUDA by the minor version that their wheels were built on.
+    write_files(home / "facts", {"packages.toml": row + '\nprebuilt_for = ["11.8", "12.2"]'})
+    releases.add(wheel("scan", "1.0+cu122torch2.8", {"scan/k.so": kernels("sm_75")}, tag=tag))
+    assert (verdict(H100), verdict(T4)) == ("fails", "fits")

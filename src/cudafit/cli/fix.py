@@ -38,8 +38,7 @@ def command(
     """Repair an environment with the smallest change, check the result, and keep a way back.
 
     ENVIRONMENT is a virtual or conda environment; with none, the active one. cudafit shows its plan
-    and asks first. It then imports what it
-    changed, and takes back a change that mended nothing.
+    and asks first. It then imports what it changed, and takes back a change that mended nothing.
     With no terminal to ask on and no --yes, it only shows the plan.
 
     Exits as `check` would on the environment as it is left.

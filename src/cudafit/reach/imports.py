@@ -113,9 +113,9 @@ class Imports:
         ):
             names = [*names, *apis]
             result = _summary(self._importer.run(names, package.name), package.name)
-        if result.counts_on_more and self._site.is_whole and not result.failure:
-            if raised := self._unassuming.run(names, package.name).raised:
-                result.unsupplied = replace(raised.failure, may_be_supplied=True)
+        is_open = result.counts_on_more and self._site.is_whole and not result.failure
+        if is_open and (raised := self._unassuming.run(names, package.name).raised):
+            result.unsupplied = replace(raised.failure, may_be_supplied=True)
         return result
 
     def _has_api(self, package: Contents, module: str) -> bool:
