@@ -56,7 +56,7 @@ def main() -> int:
     rows = read_rows(TRUTHS)
     if options.only:
         if absent := set(options.only) - {row.package for row in rows}:
-            parser.error(f"the {options.set} set has no package {', '.join(sorted(absent))}")
+            parser.error(f"the survey has no package {', '.join(sorted(absent))}")
         rows = [row for row in rows if row.package in options.only]
     met = score(rows)
     print("The goal is met." if met else "The goal is missed.")

@@ -16,6 +16,8 @@ SMALL = [
     ("spconv-cu126==2.3.8 numpy==2.4.4", "RTX 4070", "--driver=595.80", "runs"),
     ("opencv-python==4.8.1.78 numpy==2.4.4", "A100", "", "fails framework-abi"),
     ("opencv-python==4.8.1.78 numpy==1.26.4", "A100", "", "runs"),
+    ("cupy-cuda13x==13.6.0 numpy==2.4.4", "A100", "", "runs"),
+    ("faiss-cpu==1.7.3 numpy==2.4.4", "A100", "", "fails framework-abi"),
 ]
 ON_310 = "--driver=550 --python=3.10"
 LARGE = [
@@ -23,7 +25,7 @@ LARGE = [
     ("autoawq-kernels==0.0.6 torch==2.2.0", "A100", ON_310, "runs"),
     ("dgl==2.1.0 torch==2.2.2", "A100", ON_310, "fails import-error"),
     ("dgl==2.1.0 torch==2.2.1 torchdata==0.7.1 pandas pyyaml pydantic packaging", "A100", ON_310, "caveats cpu-only-build"),
-    ("torchcodec==0.8.0 torch==2.8.0", "RTX 4090", "--python=3.12", "fails framework-abi"),
+    ("torchcodec==0.8.0 torch==2.8.0", "RTX 4090", "--python=3.12", "fails known-issue"),
     ("torchcodec==0.7.0 torch==2.8.0", "RTX 4090", "--python=3.12", "caveats missing-library"),
     ("ctranslate2==4.4.0 torch==2.5.1", "T4", ON_310, "caveats missing-library"),
     ("ctranslate2==4.4.0 torch==2.3.1", "T4", ON_310, "runs"),
@@ -35,9 +37,11 @@ LARGE = [
     ("nixl==1.1.0 torch==2.10.0", "H100", "--driver=570 --python=3.12", "caveats"),
     ("nixl-cu12==1.1.0 torch==2.10.0", "H100", "--driver=570 --python=3.12", "runs"),
     ("torch==2.14.1 bitsandbytes==0.51.0", "RTX 4090", "", "runs"),
+    ("torch==2.8.0 bitsandbytes==0.45.2", "RTX 4090", "", "fails framework-abi"),
+    ("torch==2.4.1 torchvision==0.17.2", "A100", "--no-deps", "fails framework-abi"),
     ("torch==2.14.1 torchao==0.17.0", "A100", "", "runs"),
     ("torch==2.14.1 torchao==0.18.0", "RTX 4090", "", "runs"),
-    ("torch==2.7.1 comfy-kitchen", "GTX 1080", "", "runs"),
+    ("torch==2.7.1 comfy-kitchen packaging", "GTX 1080", "", "runs"),
     ("torch==2.8.0 torchvision==0.29.0", "A100", "--no-deps", "fails framework-abi"),
     ("torch==2.8.0 torchtext==0.17.0", "A100", "--no-deps", "fails framework-abi"),
     ("torch==2.14.1 xformers==0.0.33", "A100", "--no-deps", "fails framework-abi"),

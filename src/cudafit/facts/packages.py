@@ -37,6 +37,7 @@ class Demands(Struct, frozen=True, forbid_unknown_fields=True):
     unless: str = ""
     goes_with: str = ""
     cuda_parts: int = 0
+    needs_build: str = ""
     insists: dict[str, int] = {}
     assumes: tuple[str, ...] = ()
     opens: tuple[str, ...] = ()
@@ -48,6 +49,7 @@ class Demands(Struct, frozen=True, forbid_unknown_fields=True):
     imports: tuple[str, ...] = ()
     import_is_sound: bool = False
     lists_names_in: tuple[str, ...] = ()
+    unlisted_names: tuple[str, ...] = ()
 
 
 class _Table(Struct, forbid_unknown_fields=True):

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import PurePosixPath
 from posixpath import dirname, join
@@ -10,7 +11,7 @@ from posixpath import dirname, join
 from msgspec.structs import replace
 
 from cudafit.facts.frameworks import framework_of
-from cudafit.facts.packages import demands_of
+from cudafit.facts.packages import Demands, demands_of
 from cudafit.facts.python import (
     COMES_WITH_SOME_ENVIRONMENTS,
     distribution_of,
@@ -323,16 +324,20 @@ class Importer:
         source = module.source
         return bool(module.has_ended and source and not (module.is_opaque or source.adds_names))
 
+    def _rows_of(self, module: Module) -> list[Demands]:
+        package = self._packages.get(module.owner or "")
+        is_top = module.folders and "." not in module.name
+        return demands_of(package.name, package.version) if package and is_top else []
+
     def _lists_names(self, module: Module) -> tuple[str, ...]:
-        """Returns the files in which a sound package lists all names of its top-level module."""
-        package = self._packages.get(module.owner or "") if "." not in module.name else None
-        rows = demands_of(package.name, package.version) if package and module.folders else []
-        return tuple(file for row in rows for file in row.lists_names_in)
+        return tuple(file for row in self._rows_of(module) for file in row.lists_names_in)
 
     def _is_listed(self, module: Module, name: str) -> bool:
         paths = (join(module.folders[0], file) for file in self._lists_names(module))
         texts = [self._site.tree.text(path) for path in paths]
         if None in texts or _is_dunder(name) or name.startswith("_"):
+            return True
+        if any(fnmatchcase(name, p) for row in self._rows_of(module) for p in row.unlisted_names):
             return True
         return any(source_of(text).mentions(name) for text in texts if text)
 

@@ -296,7 +296,7 @@ class Statements(Calls):
         clauses: Sequence[tuple[Guard, ast.ExceptHandler | None]],
         otherwise: Sequence[ast.stmt] = (),
     ) -> None:
-        mark, doubts = self.mark(), self.doubts
+        mark, doubts, first_step = self.mark(), self.doubts, len(self.module.steps)
         ending: RaisedError | _JumpError | None = None
         self.guards.append([guard for guard, _ in clauses])
         try:
@@ -315,7 +315,8 @@ class Statements(Calls):
                 raise ending
             if may_turn_off:
                 self.forget(mark)
-            self._handle(handlers[0], ending)
+            with self._guarding_nothing_if_it_fails(first_step):
+                self._handle(handlers[0], ending)
         elif may_turn_off:
             if ending:
                 self._may_jump(ending)
@@ -328,6 +329,17 @@ class Statements(Calls):
             raise ending
         else:
             self.run(otherwise)
+
+    @contextmanager
+    def _guarding_nothing_if_it_fails(self, first_step: int) -> Iterator[None]:
+        """For a handler. If its fallback fails too, the module could not do without the body."""
+        try:
+            yield
+        except RaisedError:
+            if not self.guards:
+                steps = self.module.steps
+                steps[first_step:] = [s._replace(is_guarded=False) for s in steps[first_step:]]
+            raise
 
     def _handle(self, handler: ast.ExceptHandler | None, error: RaisedError | None) -> None:
         if error:

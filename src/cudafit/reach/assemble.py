@@ -69,8 +69,9 @@ def assemble(site: Site) -> Artifact:
 
 
 def _workarounds(site: Site) -> dict[str, str]:
-    """Returns those of the site's variables that an advisory names."""
-    named = (name for row in advisories().values() for name in row.variables)
+    """Returns those of the site's variables that an advisory or a framework's row names."""
+    named = [name for row in advisories().values() for name in row.variables]
+    named += (row.variant_variable for row in frameworks().values() if row.variant_variable)
     return {name: site.search.variables[name] for name in named if name in site.search.variables}
 
 

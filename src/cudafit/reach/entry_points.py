@@ -14,7 +14,7 @@ from cudafit.model.artifact import Role
 from cudafit.model.binary import Binary
 from cudafit.packages.site import Contents, Site
 from cudafit.reach.imports import Imports, PackageImport, module_name
-from cudafit.reach.variants import chosen_variants, find_variants
+from cudafit.reach.variants import chosen_variants, find_variants, for_other_torches
 
 _WINDOWS_TAGS = {"x86_64": "win_amd64", "i386": "win32", "aarch64": "win_arm64"}
 _NEVER_LOADED = re.compile(r"(^|/)(stubs|compat)/")
@@ -58,7 +58,8 @@ class EntryPoints:
             if self._variants.get(path, "") in {"", *chosen} and self._can_load(path, binary)
         }
         if not package.framework:
-            usable = self._without_passed_over(usable)
+            others = for_other_torches(site, package)
+            usable = self._without_passed_over({p: usable[p] for p in usable if p not in others})
         self._binaries = usable or (
             package.binaries if len(package.binaries) == 1 and package.kind == "files" else {}
         )
@@ -194,6 +195,8 @@ class EntryPoints:
         binary, load = self._binaries[path], self.imported.loads.get(path)
         if self._is_needed(path):
             return None
+        if binary.other_vendor and any(b.judged_code for b in self._binaries.values()):
+            return "unreached"  # the backend for another maker's GPUs
         if binary.kind == "gpu-code":
             if binary.is_specialised and (self._has_another_way(path) or self._generates):
                 return "unreached"

@@ -194,7 +194,7 @@ def _has_libraries(package: Contents) -> bool:
 def _summary(script: Module, package: str) -> PackageImport:
     """Returns what the steps of a script, and of all that it imports, add up to."""
     result = PackageImport(failure=script.raised.failure if script.raised else None)
-    seen: set[tuple[Module, bool]] = set()
+    seen: set[tuple[Module, bool, bool]] = set()
     pending = [(step, script, True, False) for step in reversed(script.steps)]
     while pending:
         step, holder, is_needed, is_guarded = pending.pop()
@@ -202,8 +202,8 @@ def _summary(script: Module, package: str) -> PackageImport:
         result.counts_on_more |= step.counts_on_more
         if isinstance(target := step.target, str):
             _note_load(result, target, Load(is_needed, is_guarded, step.failed), holder, package)
-        elif (target, is_needed) not in seen:
-            seen.add((target, is_needed))
+        elif (target, is_needed, is_guarded) not in seen:
+            seen.add((target, is_needed, is_guarded))
             _note_module(result, target, is_needed, package)
             inner = () if target.is_sound else reversed(target.steps)
             pending += ((each, target, is_needed, is_guarded) for each in inner)
@@ -212,7 +212,9 @@ def _summary(script: Module, package: str) -> PackageImport:
 
 def _note_load(result: PackageImport, path: str, load: Load, holder: Module, package: str) -> None:
     if path:
-        if load.is_needed or path not in result.loads:
+        # Of several ways to one library, the one that can least do without it counts.
+        known = result.loads.get(path)
+        if not known or load.is_needed or (known.is_guarded and not load.is_guarded):
             result.loads[path] = load
         return
     result.guards_unknown_load |= load.is_guarded and holder.owner == package

@@ -3,13 +3,14 @@
 import re
 from collections import defaultdict
 
-from cudafit.model.versions import Version
+from cudafit.model.versions import Version, leading_version
 from cudafit.packages.site import Contents, Site
 
 _TOKEN = re.compile(
     r"(?<![a-z0-9])(?:cuda_?v?[0-9][0-9._]*[0-9x](?:_nocublaslt)?|cu[0-9]{2,3}|sm_?[0-9]{2,3}[af]?"
     r"|(?:no)?avx(?:2|512)?)(?![a-z0-9])"
 )
+_TORCH = re.compile(r"torch[_-]?([12])\.?([0-9]{1,2})(?:\.([0-9]))?(?![0-9])")
 _CUDA_NUMBER = re.compile(r"cu(?:da)?_?v?(1[0-9]|[89])\.?([0-9])?(?![0-9])")
 
 
@@ -41,6 +42,17 @@ def chosen_variants(site: Site, package: Contents, variants: set[str]) -> set[st
     # The exact version, else the nearest lower one, else the nearest higher.
     best = max((cuda for cuda in same_major if cuda <= wanted), default=min(same_major))
     return {variant for variant in variants if versions.get(variant, best) == best}
+
+
+def for_other_torches(site: Site, package: Contents) -> set[str]:
+    """Returns its files that are named for another torch, if it has builds for several."""
+    torch = next((other for other in site.packages if other.name == "torch"), None)
+    matches = ((path, _TORCH.search(package.relative(path))) for path in package.binaries)
+    named = {path: tuple(map(int, filter(None, m.groups()))) for path, m in matches if m}
+    if not torch or len(set(named.values())) < 2:
+        return set()
+    have = leading_version(torch.version)
+    return {path for path, version in named.items() if version != have[: len(version)]}
 
 
 def _cuda_version(variant: str) -> Version:

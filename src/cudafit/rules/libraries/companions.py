@@ -46,6 +46,24 @@ def judge_framework(case: Case) -> Iterator[Fault]:
             yield _mismatch(host, summary, limit)
 
 
+def judge_build(case: Case) -> Iterator[Fault]:
+    """Yields a fault for a package that insists on a build for torch's CUDA, and has none."""
+    package, torch = case.package, case.artifact.package_named("torch")
+    row = frameworks().get(package.framework or "")
+    is_overridden = row and row.variant_variable in case.artifact.variables
+    if not torch or len(torch.cuda) < 2 or is_overridden or case.artifact.os != "linux":
+        return
+    for demands in demands_of(package.name, package.version) if case.files else ():
+        wanted = demands.needs_build.format(cuda=f"{torch.cuda[0]}{torch.cuda[1]}")
+        if wanted and all(file.path != wanted for file in package.files):
+            summary = f"{package.label} has no build for CUDA {dotted(torch.cuda[:2])}, "
+            summary += f"which {torch.label} is built on"
+            fault = _mismatch(
+                torch, summary, "error" if package.limit == "essential" else "warning"
+            )
+            yield replace(fault, evidence=(f"it looks only for {wanted}",), wont_help=None)
+
+
 def _mismatch(host: Package, summary: str, severity: Severity) -> Fault:
     return Fault(
         cause="framework-abi",
@@ -147,4 +165,4 @@ def _release_of(case: Case, main: File) -> Version:
     return min(parts, default=leading_version(owner.version) if owner and is_its_wheel else ())
 
 
-PACKAGE_RULES = (judge_framework, judge_insisting, judge_cudnn)
+PACKAGE_RULES = (judge_framework, judge_build, judge_insisting, judge_cudnn)

@@ -38,8 +38,8 @@ def _refused(case: Case, numpy: Package, files: list[File], built_for: str, cure
 def _severity(case: Case, files: Sequence[File]) -> Severity:
     """A package that imports its parts one by one is of no use if most of them are refused."""
     modules = [file for file in case.package.files if file.binary.kind == "module"]
-    on_a_path = [file for file in files if file.role != "optional"]
-    is_most = 2 * len(on_a_path) > len(modules) and case.package.limit == "essential"
+    is_wanted = any(file.role != "optional" for file in files)
+    is_most = is_wanted and 2 * len(files) > len(modules)
     return "error" if is_most or "error" in case.by_severity(files) else "warning"
 
 
