@@ -30,12 +30,12 @@ _UNREMARKABLE = re.compile(
 )
 
 
-def observe(env: Path, name: str, *, in_depth: bool = True) -> Outcome:
+def observe(env: Path, name: str, *, in_depth: bool = True, search_path: str = "") -> Outcome:
     """Returns what the package does. In depth, its libraries are also tried and hidden."""
     subject, site = subject_named(name), env / f"lib/python{PYTHON}/site-packages"
     own = _libraries(site, name) if in_depth and name not in frameworks() else []
     random = Random(name)
-    result = run_in(env, name, subject, random.sample(own, min(len(own), _MAX_LATER)))
+    result = run_in(env, name, subject, random.sample(own, min(len(own), _MAX_LATER)), search_path)
     outcome = Outcome(
         failed_at=result["failed_at"],
         error=_plain(result.get("error", ""), site) if result["failed_at"] else "",
@@ -70,7 +70,9 @@ def driver_folder() -> Path:
     return prefix / "cuda-compat"
 
 
-def run_in(env: Path, name: str, subject: Subject, libraries: list[str]) -> dict:
+def run_in(
+    env: Path, name: str, subject: Subject, libraries: list[str], search_path: str = ""
+) -> dict:
     """Runs the subject's lines in the sandbox, and returns the report of probe.py."""
     imports = subject.imports or f"import {name.replace('-', '_')}"
     stages = {"import": imports, "use": subject.use, "gpu": subject.gpu}
@@ -84,7 +86,7 @@ def run_in(env: Path, name: str, subject: Subject, libraries: list[str]) -> dict
             "PATH": f"{env}/bin:/usr/bin:/bin:/usr/sbin:/sbin",
             "LANG": "C.UTF-8",
             "JAX_PLATFORMS": "cpu",
-            "LD_LIBRARY_PATH": str(driver_folder()),
+            "LD_LIBRARY_PATH": ":".join(filter(None, [search_path, str(driver_folder())])),
             "PYTHONPYCACHEPREFIX": str(bytecode),
         }
         command = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]

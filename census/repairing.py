@@ -1,6 +1,7 @@
 """Runs `cudafit fix` on each broken install, and asks the oracle what came of it."""
 
 import os
+import subprocess
 from collections import Counter
 
 from msgspec import Struct
@@ -11,11 +12,14 @@ from census.oracle import observe
 from census.records import Install, all_installs
 from census.scoring import remembered
 from cudafit.fix.command import fix
+from cudafit.fix.repair import Repair
 from cudafit.inputs.fetching import Fetching
 from cudafit.model.errors import CudafitError
 
 GOAL_PERCENT = 90
 _MENDED, _LEFT, _DENIED = "mended", "not mended", "claimed, and denied by the oracle"
+
+_BY_EXPORT = "mended once the user runs the export line that it prints"
 
 
 class Attempt(Struct, kw_only=True):
@@ -24,6 +28,8 @@ class Attempt(Struct, kw_only=True):
     """What `fix` changed, or why it changed nothing."""
     is_claimed: bool = False
     """It said that the repair was checked, and that no error is left."""
+    needs_export: bool = False
+    """It left an `export LD_LIBRARY_PATH` line to the user, which the oracle followed."""
     errors: list[str] = []
     """What the oracle saw afterwards."""
 
@@ -37,7 +43,7 @@ def score_repairs(installs: list[Install], label: str, jobs: int) -> bool:
     counts: Counter[str] = Counter()
     for install, tried in zip(broken, attempts, strict=True):
         if not tried.errors:
-            result = _MENDED
+            result = _BY_EXPORT if tried.needs_export else _MENDED
         elif tried.is_claimed:
             result = _DENIED
         else:
@@ -48,8 +54,8 @@ def score_repairs(installs: list[Install], label: str, jobs: int) -> bool:
             print(*(f"    {line[:300]}" for line in (tried.said, *tried.errors)), sep="\n")
     print(f"fix: {len(broken)} broken installs")
     print(*(f"    {result}: {count}" for result, count in sorted(counts.items())), sep="\n")
-    mendable = counts[_MENDED] + counts[_LEFT] + counts[_DENIED]
-    return not counts[_DENIED] and 100 * counts[_MENDED] >= GOAL_PERCENT * mendable
+    mended = counts[_MENDED] + counts[_BY_EXPORT]
+    return not counts[_DENIED] and 100 * mended >= GOAL_PERCENT * (mended + counts[_LEFT])
 
 
 def attempt(install: Install) -> Attempt:
@@ -60,13 +66,15 @@ def attempt(install: Install) -> Attempt:
             repair = fix(str(env), *targets(), Fetching(), approve=lambda _: True)
         except CudafitError as error:
             return Attempt(number=install.number, said=str(error), errors=errors)
-        if not repair.applied:
+        if not (repair.applied or _exported(repair)):
             said = repair.refusal or f"no plan; its verdict is {repair.verdict}"
             return Attempt(number=install.number, said=said, errors=errors)
-        outcomes = {name: observe(env, name, in_depth=False) for name in install.subjects}
+        path = _exported(repair)
+        outcomes = {n: observe(env, n, in_depth=False, search_path=path) for n in install.subjects}
     return Attempt(
         number=install.number,
         said=", ".join(f"{row.name} {row.before} -> {row.after}" for row in repair.changes),
+        needs_export=bool(path),
         is_claimed=repair.checked and repair.verdict != "fails",
         errors=[
             f"{name}: {outcome.error or outcome.misfit}"
@@ -74,3 +82,11 @@ def attempt(install: Install) -> Attempt:
             if outcome.failed_at or outcome.misfit.startswith("import")
         ],
     )
+
+
+def _exported(repair: Repair) -> str:
+    """Returns the search path that the first fixes of the remaining errors would set."""
+    errors = (f for f in repair.findings if f.severity == "error" and f.fixes)
+    lines = [f.fixes[0].command for f in errors if f.fixes[0].command.startswith("export LD_LIB")]
+    script = "\n".join([*lines, 'echo "$LD_LIBRARY_PATH"'])
+    return subprocess.check_output(["bash", "-c", script], text=True).strip()

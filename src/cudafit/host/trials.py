@@ -54,7 +54,9 @@ def try_import(
     probe = Path(__file__).with_name("import_probe.py").read_text("utf-8")
     later = list(_opened_later(package)) if artifact.os == "linux" else []
     request = json.dumps({"modules": package.imports, "libraries": later})
-    problem = _problem([artifact.python, "-B", "-c", probe, request], IMPORT_SECONDS, variables)
+    # Bytecode in the environment would keep folders there that an undo has to remove.
+    flags = [] if (variables or os.environ).get("PYTHONPYCACHEPREFIX") else ["-B"]
+    problem = _problem([artifact.python, *flags, "-c", probe, request], IMPORT_SECONDS, variables)
     return Trial(
         artifact=artifact.name,
         name=f"import {package.name}",

@@ -14,10 +14,11 @@ def gnu_hash(name: str) -> int:
 
 def not_exported(names: Iterable[str], exports: Iterable[bytes]) -> list[str]:
     """The names in none of these `Linkage.exports`. A hash collision can only hide a name."""
-    hashes: set[int] = set()
+    wanted = {name: {(h := gnu_hash(name)) | 1, h & ~1} for name in names}
+    missing = set().union(*wanted.values())
     for table in exports:
-        hashes.update(array("I", table))
-    return [name for name in names if not {(h := gnu_hash(name)) | 1, h & ~1} & hashes]
+        missing.difference_update(array("I", table))
+    return [name for name, hashes in wanted.items() if hashes <= missing]
 
 
 def not_in_dll(names: Iterable[str], exports: bytes) -> list[str]:
