@@ -2,6 +2,7 @@
 
 Each expects a verdict, and a cause among the findings. `runs` is `fits` or `caveats`.
 """
+# ruff: noqa: E501
 
 import pytest
 

@@ -53,7 +53,7 @@ _MODELLED = ("packaging", "importlib_metadata")
 _EVERYWHERE = re.compile(
     r"(os|sys|ctypes|pathlib|glob|platform|warnings|re|logging|importlib|packaging)\b|typing$"
 )
-_ADDS_SUBMODULES = re.compile(r"\.modules\b|meta_path")
+_ADDS_SUBMODULES = re.compile(r"\.modules\b(?!\.(?:pop|get)\()|meta_path")
 _EXTENDS_PATH = re.compile(r"__path__\S* *\+?=[^=]|__path__\.\w|declare_namespace")
 _DUNDERS = re.compile(r"__(?!version__)\w+__")
 
