@@ -225,22 +225,22 @@ def report_of(
 def _try_live(artifact: Artifact, target: Target, faults: list[Fault]) -> list[Trial]:
     from cudafit.host.trials import run_trials, try_import
 
-    def uses_gpu(package: Package) -> bool:
-        """Whether it holds GPU code, or is chosen software that computes through a framework."""
+    def is_tried(package: Package) -> bool:
+        """Whether it holds GPU code, or is chosen software with native code or a framework."""
         is_required = any(package.name in other.requires for other in artifact.packages)
         has_framework = any(map(framework_of, package.requires))
-        return bool(
-            package.framework or package_uses_cuda(package) or (has_framework and not is_required)
-        )
+        is_native = any(file.binary.kind in ("module", "library") for file in package.files)
+        is_chosen = (has_framework or is_native) and not is_required
+        return bool(package.framework or package_uses_cuda(package) or is_chosen)
 
     probe = target.probe if is_on(artifact, target) else None
     is_here = artifact.installed and artifact.host and artifact.python
     if not is_here or (artifact.os == "windows") != (os.name == "nt"):
         raise CudafitError(f"{artifact.name}: --live needs an environment of this machine")
     blamed = {fault.package for fault in faults if fault.severity == "error"}
-    on_gpu = (p for p in artifact.packages if uses_gpu(p) or p.name in blamed)
+    tried = (p for p in artifact.packages if is_tried(p) or p.name in blamed)
     trials = list(run_trials(artifact)) if probe and probe.system == "Linux" else []
-    trials += (trial for package in on_gpu if (trial := try_import(artifact, package)))
+    trials += (trial for package in tried if (trial := try_import(artifact, package)))
     if not any(fault.cause == "no-gpu" for fault in faults) and not target.gpus:
         faults = [*faults, _no_gpu(artifact, target)]
     return list(compare(trials, faults))

@@ -89,3 +89,12 @@ def test_live_imports_without_a_gpu_and_plain_check_runs_nothing(env, make, home
         False,
         True,
     )
+
+
+def test_the_proof_imports_the_submodule_that_was_blamed(env, index, make, home):
+    module = make.module("_fast")
+    for version, source in (("1.0", "import not_published"), ("2.0", HIDDEN_FAULT)):
+        files = {"tool/__init__.py": "", "tool/api.py": source, "tool/_fast.so": module}
+        publish(index, home, "tool", version, files)
+    result = env.put("tool==1.0").fix("--yes")
+    assert (result.applied, "bad day" in result.refusal) == (False, True)

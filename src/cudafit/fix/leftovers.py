@@ -3,7 +3,7 @@
 from cudafit.checking import report_of
 from cudafit.fix.planning import is_mendable
 from cudafit.fix.prospect import Prospect
-from cudafit.model.faults import Fault
+from cudafit.model.faults import Cured, Fault, Importable, Library
 from cudafit.model.findings import Finding
 from cudafit.model.remedies import Install, Remedy, Remove, in_shell
 from cudafit.remedies.proposals import propose
@@ -25,6 +25,9 @@ def untried(left: Prospect, fault: Fault) -> tuple[Remedy, ...]:
         # One alone would only bring the next fault to light.
         return (in_shell("Set the search path", *end.change.variables),)
     rest = tuple(remedy for remedy in remedies if not _was_tried(remedy, left))
+    if isinstance(fault.need, Cured | Importable | Library) and not left.bench.inventory.kept:
+        # No build from source would cure these, and another index may have what this one lacks.
+        return rest or (Remedy("cudafit found no cure among the wheels that your index offers"),)
     return rest or (Remedy(_why_not(left, fault.package)),)
 
 

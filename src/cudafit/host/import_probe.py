@@ -25,7 +25,7 @@ def main() -> None:
                 failed.append(library)
                 errors.append(error)
         if failed == waiting:
-            raise errors[0]
+            raise OSError(f"it imports, but cannot load what it opens later: {errors[0]}")
         waiting = failed
     sys.stdout.write("\n42\n")
     sys.stdout.flush()

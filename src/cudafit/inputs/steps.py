@@ -26,6 +26,8 @@ from cudafit.model.versions import Version
 from cudafit.projects.stack import Stack, Step
 
 _MOST_ROUNDS = 5
+# `pip list` shows these, and a folder of wheels seldom has them.
+_INSTALLERS = ("pip", "setuptools", "wheel")
 # conda has names, such as _openmp_mutex, that uv refuses.
 _NAME = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?")
 
@@ -152,7 +154,7 @@ class _Call:
             raise failure
         wanted.requirements = [r for r, problem in zip(asked, problems, strict=True) if not problem]
         for requirement, problem in zip(asked, problems, strict=True):
-            if problem:
+            if problem and requirement.name not in _INSTALLERS:
                 summary = f"{requirement.name} was not judged: {problem}"
                 self._doubt(requirement.name, summary, "libraries", _pin_of(requirement))
         if self._stack.is_strict and not (wanted.requirements or any(g.pin for g in self._gaps)):

@@ -257,7 +257,7 @@ def _package(
         installer=contents.installer,
         origin=contents.origin,
         has_sdist=contents.has_sdist,
-        imports=tuple(users_imports(site, contents)),
+        imports=tuple(users_imports(site, contents, imports)),
         import_failure=_import_failure(contents, imports),
     )
 

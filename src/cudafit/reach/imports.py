@@ -35,6 +35,8 @@ class Load(NamedTuple):
 class PackageImport:
     """What `import` does for one package, with all that it imports in turn."""
 
+    modules: list[str] = field(default_factory=list)
+    """Those that were imported, as the package's users would."""
     is_read: bool = False
     """Whether the package's own source was found."""
     loads: dict[str, Load] = field(default_factory=dict)
@@ -113,6 +115,7 @@ class Imports:
         ):
             names = [*names, *apis]
             result = _summary(self._importer.run(names, package.name), package.name)
+        result.modules = names
         is_open = result.counts_on_more and self._site.is_whole and not result.failure
         if is_open and (raised := self._unassuming.run(names, package.name).raised):
             result.unsupplied = replace(raised.failure, may_be_supplied=True)
@@ -144,7 +147,7 @@ def entry_modules(package: Contents) -> list[str]:
     return named or (others if len(others) == 1 else [])
 
 
-def users_imports(site: Site, package: Contents) -> list[str]:
+def users_imports(site: Site, package: Contents, imports: Imports) -> list[str]:
     """Returns the entry modules, after those of the framework that its extensions link to."""
     if package.kind != "python" or (package.name.startswith("nvidia-") and not package.is_imported):
         return []
@@ -153,7 +156,12 @@ def users_imports(site: Site, package: Contents) -> list[str]:
         for path, binary in package.binaries.items()
         if binary.kind == "module"
     }
-    modules = entry_modules(package) or [name for name in package.modules if name in extensions]
+    followed = imports.of(package).modules if imports.matters(package) else []
+    modules = (
+        followed
+        or entry_modules(package)
+        or [name for name in package.modules if name in extensions]
+    )
     hosts = (p for p in site.packages if p.framework and p.framework.symbols and p is not package)
     needed = {name for binary in extensions.values() for name in binary.linkage.needed}
     linked = (host for host in hosts if needed & framework_libraries(host))

@@ -34,7 +34,8 @@ def as_declared(
             premises.append(Premise(f"needs {listing(sonames)} from the packages that it installs"))
             continue
         if gap := next((gap for gap in project.gaps if _sways(gap, fault, pinned)), None):
-            if fault.cause == "missing-library" and fault.severity == "warning":
+            is_likely_there = gap.sway != "libraries" or gap.pin
+            if (fault.cause, fault.severity) == ("missing-library", "warning") and is_likely_there:
                 continue
             fault = doubted(fault, f"{gap.line} may change this")
         faults.append(replace(fault, origin=origin_of(fault.package, artifact, project)))
