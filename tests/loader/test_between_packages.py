@@ -153,7 +153,7 @@ def test_two_wheels_write_one_path(env, gpu_module, exporting, make, tmp_path):
     ours = exporting("libnccl.so.2", "ncclA")
     wheels = [
         nccl("nvidia-nccl-cu12", ours),
-        nccl("nvidia-nccl-cu13", exporting("libnccl.so.2", "ncclB")),
+        nccl("nvidia-nccl-cu13", exporting("libnccl.so.2", "ncclOther")),
     ]
     env.add(
         "p",

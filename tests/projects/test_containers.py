@@ -93,8 +93,8 @@ COPY --from=builder /opt/venv /opt/venv
 @pytest.mark.parametrize(
     ("lines", "expected"),
     [
-        ("FROM REGISTRY/cuda\nRUN pip install 'kernels<2'", []),
-        ("FROM REGISTRY/bare\nRUN pip install 'kernels<2'", ["missing-library p/Dockerfile:2"]),
+        ("FROM REGISTRY/cuda\nRUN pip install lean", []),
+        ("FROM REGISTRY/bare\nRUN pip install lean", ["missing-library p/Dockerfile:2"]),
         ("FROM REGISTRY/full\nRUN pip install kernels", []),
         ("FROM REGISTRY/full\nRUN pip install -U kernels", ["no-kernel-image p/Dockerfile:2"]),
         ("FROM REGISTRY/full\nRUN pip install \\\n app", ["no-kernel-image p/Dockerfile:3"]),
@@ -107,7 +107,8 @@ COPY --from=builder /opt/venv /opt/venv
         ("FROM REGISTRY/full\nRUN apt-get install -y git && python download.py", []),
     ],
 )
-def test_lines_are_judged_on_their_base(built, lines, expected):
+def test_lines_are_judged_on_their_base(built, stocked, libraries, lines, expected):
+    stocked.add(wheel("lean", files={"lean/lib.so": libraries.t4_without_runtime}))
     assert places(built(lines)) == expected
 
 
@@ -199,7 +200,7 @@ spec:
 
 
 def test_an_official_image_is_not_taken_to_supply_cuda(check, home, libraries, monkeypatch):
-    name, data = wheel("solver", files={"solver/lib.so": libraries.t4})
+    name, data = wheel("solver", files={"solver/lib.so": libraries.t4_without_runtime})
     monkeypatch.setenv("PIP_FIND_LINKS", str(write_files(home / "wheels", {name: data})))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     write_files(home / "p", {"Dockerfile": "FROM python:3.11-slim\nRUN pip install solver\n"})

@@ -34,6 +34,7 @@ def libraries(toolchain, tmp_path_factory):
     rpath = "-Wl,-rpath,$ORIGIN/../backend"
     return SimpleNamespace(
         t4=linked("common.o", *runtime),
+        t4_without_runtime=linked("common.o", runtime[0], "-lcudart"),
         h100=kernels,
         mixed=linked("common.o", "rare.o", *runtime),
         front=linked("plain.c", "-Wl,--no-as-needed", "-L.", "-lkernels", rpath),

@@ -126,10 +126,11 @@ def test_jax_for_cuda_11_comes_from_its_own_site(index, publish, site, resolve):
     assert result.find_links == [f"{site.mirror.root}/jax_cuda_releases.html"]
 
 
-def test_libraries_of_an_extra_that_is_left_out_come_from_the_system(index, publish, resolve):
+def test_libraries_of_an_extra_that_is_left_out_come_from_the_system(index, make, resolve):
     path = "tensorflow/libtensorflow_cc.so.2"
     needs = [f'{name}; extra=="and-cuda"' for name in ("nvidia-cuda-runtime-cu12", "absent")]
-    publish("tensorflow", "2.15.0", BOTH, path=path, requires=needs)
+    library = make.library(BOTH, cudart="shared").read_bytes()
+    index.add(wheel("tensorflow", "2.15.0", {path: library}, requires=needs))
     result = resolve("tensorflow")
     assert result.pins == ["tensorflow==2.15.0"]
     assert "needs CUDA 12 from the system" in result.requirements

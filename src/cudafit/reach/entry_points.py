@@ -134,7 +134,7 @@ class EntryPoints:
         """Yields the starts of a package that the tables do not know."""
         roots = self._roots()
         # Such a package computes through its framework, and its own libraries only help.
-        is_carried = self.imported.is_read and self._has_framework
+        is_carried = any(map(framework_of, self.imported.needed_packages - {self._package.name}))
         is_carried &= not any(map(touches_gpu, self._package.binaries.values()))
         on_gpu = [path for path in roots if self._reaches_gpu(path) and not is_carried]
         loaded: list[Start] = []

@@ -27,6 +27,7 @@ from cudafit.model.findings import Severity
 from cudafit.model.text import counted, listing, shortened
 from cudafit.rules.case import Case, at_most
 from cudafit.rules.gpu.use import package_uses_cuda
+from cudafit.rules.libraries.conflicts import judge_conflicts
 from cudafit.rules.libraries.links import (
     chain,
     is_whole,
@@ -193,10 +194,12 @@ def _what_is_lost(case: Case, winner: Package, paths: set[str]) -> Severity:
         and any(file.location in paths and file.role != "unreached" for file in package.files)
     ]
     if any(_counts_on(user, loser, winner) for user in users):
-        # NCCL for one CUDA serves another. If this one lacks something, another rule says so.
+        # NCCL for one CUDA serves another, unless it lacks something that its user calls.
         libraries = (library_of(basename(path)) for path in paths)
         stands_alone = all(each and each.own_release and not each.opens for each in libraries)
-        return "warning" if stands_alone else "error"
+        cases = (Case(case.artifact, user, user.files, case.target) for user in users)
+        conflicts = (fault.severity for each in cases for fault in judge_conflicts(each))
+        return "warning" if stands_alone and "error" not in conflicts else "error"
     return "warning" if package_uses_cuda(loser) else "note"
 
 
