@@ -40,6 +40,7 @@ LARGE = [
     ("torch==2.14.1 bitsandbytes==0.51.0", "RTX 4090", "", "runs"),
     ("torch==2.8.0 bitsandbytes==0.45.2", "RTX 4090", "", "fails framework-abi"),
     ("torch==2.4.1 torchvision==0.17.2", "A100", "--no-deps", "fails framework-abi"),
+    ("torch==2.16.0 xformers==0.0.35", "A100", "", "caveats missing-library"),
     ("torch==2.14.1 torchao==0.17.0", "A100", "", "runs"),
     ("torch==2.14.1 torchao==0.18.0", "RTX 4090", "", "runs"),
     ("torch==2.7.1 comfy-kitchen packaging", "GTX 1080", "", "runs"),

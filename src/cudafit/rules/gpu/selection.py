@@ -36,7 +36,9 @@ def _applied(choice: Choice, holds: bool, files: Sequence[File], package: Packag
             continue
         if _is(file, choice.files, package):
             role: Role = package.limit if holds else lesser(file.role, "optional")
-            file = replace(file, role=role, gpu_role=role if holds else "unreached")
+            # What it links matters as much as it does.
+            absent = tuple(replace(gap, role=role) if gap.linked else gap for gap in file.absent)
+            file = replace(file, role=role, gpu_role=role if holds else "unreached", absent=absent)
         elif holds and file.role == "candidate":
             # Its main path is known now, so the other entry points serve features.
             file = replace(file, role="optional", gpu_role=lesser(file.gpu_role, "optional"))
