@@ -57,6 +57,10 @@ WORKING = [
     "import helper\nhelper.old = 1\nfrom helper import old",
     "from __future__ import annotations\nimport helper\ndef f(a: helper.Old): pass",
     "import random\ndef f():\n  if random.random() < 2: return\n  import not_installed\nf()",
+    "import re\ndef f():\n  n = 0\n  def count(m):\n    nonlocal n\n    n += 1\n"
+    "  re.sub('a', count, 'a')\n  if n == 0:\n    import not_installed\nf()",
+    "import re\ndef f():\n  seen = []\n  def note(m):\n    seen.append(m)\n"
+    "  re.sub('a', note, 'a')\n  if not seen:\n    import not_installed\nf()",
     VERSION + "if major < 2:\n  raise ImportError('too old')",
     "import ctypes\nfor n in ('libno.so.1', 'libm.so.6'):\n  try: ctypes.CDLL(n); break\n"
     "  except OSError: pass\nelse:\n  raise ImportError",

@@ -80,6 +80,8 @@ class Statements(Calls):
             raise NotKnownError
         if not (body := module.source.body_of(node)):
             raise NotKnownError
+        if "nonlocal" in module.source.text and _shares_variables(body):
+            raise NotKnownError
         scope = Scope(module, _parameters(function, arguments, keywords), function.scope)
         outer, line = self.scope, self.line
         result: Value = UNKNOWN
@@ -211,6 +213,10 @@ class Statements(Calls):
             for annotation in filter(None, (*annotations, node.returns)):
                 self.value_of(annotation)
         spoil(tuple(defaults.values()))
+        if self._depth:
+            # Code that is not followed may call it, and so change the lists that it closes over.
+            names = (inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name))
+            spoil(tuple(self.scope.names.get(name) for name in names))
         function = UNKNOWN if is_opaque else Function(node, self.scope, defaults)
         self.bind(self.scope.names, node.name, function)
 
@@ -424,6 +430,11 @@ def _parameters(function: Function, arguments: Arguments, keywords: Keywords) ->
     if signature.kwarg:
         names[signature.kwarg.arg] = Collection({k: keywords[k] for k in keywords.keys() - every})
     return names
+
+
+def _shares_variables(body: Sequence[ast.stmt]) -> bool:
+    """Whether a function lets another set its variables, which may happen out of sight."""
+    return any(isinstance(node, ast.Nonlocal) for statement in body for node in ast.walk(statement))
 
 
 def _bound_by(node: ast.AST) -> list[str]:
