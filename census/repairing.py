@@ -66,10 +66,10 @@ def attempt(install: Install) -> Attempt:
             repair = fix(str(env), *targets(), Fetching(), approve=lambda _: True)
         except CudafitError as error:
             return Attempt(number=install.number, said=str(error), errors=errors)
-        if not (repair.applied or _exported(repair)):
+        path = _exported(repair)
+        if not (repair.applied or path):
             said = repair.refusal or f"no plan; its verdict is {repair.verdict}"
             return Attempt(number=install.number, said=said, errors=errors)
-        path = _exported(repair)
         outcomes = {n: observe(env, n, in_depth=False, search_path=path) for n in install.subjects}
     return Attempt(
         number=install.number,

@@ -1,3 +1,4 @@
+import socket
 from pathlib import Path
 
 import pytest
@@ -59,3 +60,13 @@ def make(toolchain, tmp_path_factory):
 @pytest.fixture(scope="session")
 def torch_env():
     return installed_torch()
+
+
+@pytest.fixture
+def dead_site(monkeypatch):
+    """An address of ours where nothing listens."""
+    monkeypatch.setenv("PIP_RETRIES", "0")
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"

@@ -127,3 +127,66 @@ def test_each_build_is_held_to_its_own_cuda(make, tmp_path):
     files = {"p/cu12/libk.so": make.library("sm_52"), "p/cu13/libk.so": new}
     libraries = distribution("nvidia-nccl-cu13", "2", {f.name: f for f in (nccl, runtime)})
     assert on(venv(tmp_path, distribution("p", "1", files), libraries), "a100") == "fits"
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("try:\n    import app.ops\n  except ImportError:\n    return", "caveats"),
+        ("try:\n    import app.ops\n  except ImportError:\n    raise", "fails"),
+        ("try:\n    import app.ops\n  except ImportError:\n    from . import ops", "fails"),
+        ("from .ops import run", "fails"),
+    ],
+)
+def test_an_extension_that_a_function_tries(module, tmp_path, body, expected):
+    files = {"app/__init__.py": "", "app/backends/cuda.py": f"def load():\n  {body}"}
+    files["app/ops.so"] = module("ops", "sm_75 sm_80")
+    path = wheel(tmp_path, "app", files, requires=["torch"])
+    assert on(path, "h100") == f"{expected} no-kernel-image"
+
+
+@pytest.mark.parametrize(("lacking", "expected"), [("ab", "fails"), ("a", "fits")])
+def test_a_package_none_of_whose_extensions_loads(make, tmp_path, lacking, expected):
+    files = {"p/__init__.py": ""}
+    for name in "ab":
+        needed = [make.link(f"libfar_{name}.so.1", make.c("int far;"))] if name in lacking else []
+        files[f"p/{name}.so"] = make.module(name, *needed)
+    assert on(venv(tmp_path, distribution("p", "1", files)), "a100").split()[0] == expected
+
+
+def test_cupy_for_one_backend_of_a_package_with_its_own_kernels(make, module, tmp_path):
+    runtime = make.link("libcudart.so.12", make.c("int cudaMalloc;"))
+    files = {"cupy/__init__.py": "", "cupy/_core/core.so": make.module("core", runtime)}
+    cupy = distribution("cupy-cuda12x", "13.6.0", files)
+    own = {"app/__init__.py": "from . import ops", "app/ops.so": module("ops", "sm_80")}
+    app = distribution("app", "1", own, ["cupy-cuda12x"])
+    assert on(venv(tmp_path / "beside", app, cupy), "a100") == "caveats missing-library"
+    assert on(venv(tmp_path / "alone", cupy), "a100") == "fails missing-library"
+
+
+PICKS_A_BUILD = """import os, torch
+folder = os.path.join(os.path.dirname(__file__), "torch-" + torch.__version__[:3])
+if not os.path.exists(folder):
+    raise ImportError("no build")
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "torch", "is_refused"),
+    [
+        (PICKS_A_BUILD, "2.4.0", False),
+        (PICKS_A_BUILD, "2.6.0", True),
+        ("", "2.6.0", False),
+        ("", "2.3.0", True),
+    ],
+)
+def test_a_package_with_no_build_for_this_torch(make, tmp_path, source, torch, is_refused):
+    library = make.link("libp.so", make.c("int p;"))
+    files = {
+        "p/__init__.py": source,
+        "p/torch-2.4/libp.so": library,
+        "p/torch-2.5/libp.so": library,
+    }
+    host = distribution("torch", torch, {"torch/__init__.py": f"__version__ = {torch!r}"})
+    env = venv(tmp_path, distribution("p", "1", files, ["torch"]), host)
+    assert ("import-error" in on(env, "a100")) == is_refused

@@ -4,6 +4,7 @@ import zipfile
 
 import pytest
 from elftools.elf.elffile import ELFFile
+from msgspec.structs import replace
 
 from cudafit.formats.binary import read_binary
 from cudafit.model.symbols import not_exported
@@ -78,4 +79,6 @@ def test_a_table_that_spans_two_adjoining_segments(make):
     split = bytearray(whole)
     for at, start, length in ((first, 0, cut), (spare, cut, size - cut)):
         struct.pack_into("<IIQQQQQQ", split, at, 1, 4, start, start, start, length, length, 1)
-    assert read_binary("a.so", bytes(split)).linkage == read_binary("a.so", whole).linkage
+    # The second segment took the place of the one that says whether the stack is executable.
+    reading = replace(read_binary("a.so", bytes(split)), executable_stack=False)
+    assert reading == read_binary("a.so", whole)

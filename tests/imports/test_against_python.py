@@ -14,7 +14,17 @@ HELPER = {
     "helper/broken.py": "import not_installed",
 }
 VERSION = "import helper\nmajor = int(helper.__version__.split('.')[0])\n"
+PARSED = """import collections, re, helper
+V = collections.namedtuple("V", "major minor")
+version = V(*map(int, re.match(r"(\\d+)\\.(\\d+).*", helper.__version__).groups()))
+"""
+ONCE = "done = False\ndef f():\n  global done\n  if done: return\n  import not_installed\n"
+EITHER = VERSION + "import random\nif random.random() < 2:\n  {}\nelse:\n  raise ImportError"
 FAILING = [
+    ONCE + "f()",
+    EITHER.format("raise ImportError"),
+    PARSED + "assert version.minor == 0",
+    "import re, helper\nassert re.compile('1[.]').match(helper.__version__)",
     "import not_installed",
     "import helper.gone",
     "import helper.broken",
@@ -39,6 +49,9 @@ FAILING = [
     "import ctypes, os\nctypes.CDLL(os.path.join(os.path.dirname(__file__), 'libgone.so'))",
 ]
 WORKING = [
+    ONCE + "def g():\n  global done\n  done = True\ng()\nf()",
+    EITHER.format("pass"),
+    PARSED + "assert version.minor == 1",
     "from helper import new, shown, tools",
     "from helper.lazy import late",
     "from helper.made import made",
@@ -108,8 +121,10 @@ def test_the_finding_names_the_line_and_nothing_is_run(env, library, tmp_path):
         "".join(" " * depth + "for a in range(99):\n" for depth in range(6)) + "      b = 1",
         "a = " + "(" * 5000,
         "\0",
+        "import re\nre.match('(a+)+b', '" + "a" * 32 + "')",
+        "import re\nre.match('" + "a*" * 20 + "b', '" + "a" * 32 + "')",
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_source_that_never_ends_or_cannot_be_parsed_is_no_fault(env, library, source):
     env.add("app", "1", {"app/__init__.py": source, "app/libk.so": library})

@@ -71,7 +71,7 @@ def test_an_edit_that_another_package_rules_out_is_not_offered(check, home, torc
     remedy = in_environment("Install it", Install("pip", ("torch==2.8.0",)))
     monkeypatch.setattr("cudafit.remedies.findings.propose", lambda *_: (remedy,))
     write_files(home, {"requirements.txt": "strict\n"})
-    assert check(".").findings[0]["fixes"] == []
+    assert [f["fixes"] for f in check(".").findings if f["severity"] == "error"] == [[]]
 
 
 def test_the_hook_and_the_ci_step_take_a_project(home, stocked):

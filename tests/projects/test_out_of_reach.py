@@ -1,27 +1,15 @@
 """One source that does not answer leaves the rest judged."""
 
-import socket
-
 import pytest
 
 from tests.projects.support import places
 
 
-@pytest.fixture
-def dead(monkeypatch):
-    """An address of ours where nothing listens."""
-    monkeypatch.setenv("PIP_RETRIES", "0")
-    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{held.getsockname()[1]}"
-
-
 @pytest.mark.parametrize("flag", [(), ("-r",)])
 @pytest.mark.parametrize("line", ["--extra-index-url {}/simple", "far @ {}/far-1-py3-none-any.whl"])
-def test_the_rest_is_judged(stocked, check, home, dead, line, flag):
+def test_the_rest_is_judged(stocked, check, home, dead_site, line, flag):
     for version, verdict in (("2.0", "fails"), ("1.0", "unknown")):
-        (home / "requirements.txt").write_text(f"{line.format(dead)}\nkernels=={version}\n")
+        (home / "requirements.txt").write_text(f"{line.format(dead_site)}\nkernels=={version}\n")
         result = check(*flag, "requirements.txt")
         assert (result.verdict, "not-read requirements.txt:1" in places(result)) == (verdict, True)
 
@@ -36,8 +24,10 @@ def test_the_rest_is_judged(stocked, check, home, dead, line, flag):
         ("2.8.0+cu126", "a100", "535", "unknown", None),
     ],
 )
-def test_what_the_pin_alone_settles(stocked, cudafit, home, dead, pin, gpu, driver, verdict, cause):
-    text = f"--extra-index-url {dead}/whl\ntorch=={pin}\n"
+def test_what_the_pin_alone_settles(
+    stocked, cudafit, home, dead_site, pin, gpu, driver, verdict, cause
+):
+    text = f"--extra-index-url {dead_site}/whl\ntorch=={pin}\n"
     (home / "requirements.txt").write_text(text)
     result = cudafit("check", "requirements.txt", "--gpu", gpu, "--driver", driver, "--json")
     causes = {finding["cause"] for finding in result.findings} - {"not-read", "no-gpu-code"}

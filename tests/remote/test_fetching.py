@@ -16,8 +16,9 @@ PADDING = 4 << 20
 
 
 @pytest.fixture
-def large(libraries):
-    return wheel("app", files={"app/lib.so": libraries.h100}, padding=PADDING)
+def large(make):
+    library = make.library("sm_90", cudart="shared").read_bytes()
+    return wheel("app", files={"app/lib.so": library}, padding=PADDING)
 
 
 @pytest.mark.parametrize("as_json", [True, False])
@@ -25,7 +26,7 @@ def test_ranges_leave_what_is_no_binary_unfetched(index, check, large, as_json):
     index.json = as_json
     index.add(large)
     assert check("app").findings[0]["cause"] == "no-kernel-image"
-    assert 0 < index.sent[large[0]] < PADDING / 4
+    assert 0 < index.sent[large[0]] < PADDING / 8
 
 
 def test_a_server_without_ranges_sends_the_file_once(index, check, large):

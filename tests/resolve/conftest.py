@@ -1,4 +1,3 @@
-import socket
 from functools import cache
 
 import pytest
@@ -14,14 +13,6 @@ def _no_outside_sites(monkeypatch, tmp_path):
     for site in ("TORCH", "PADDLE", "JAX"):
         monkeypatch.setenv(f"CUDAFIT_INDEX_{site}", "off")
     monkeypatch.setenv("CUDAFIT_CATALOGUE", str(tmp_path / "catalogue"))
-
-
-@pytest.fixture
-def dead_site():
-    """An address of ours where nothing listens."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{held.getsockname()[1]}"
 
 
 @pytest.fixture(scope="session")

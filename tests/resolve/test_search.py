@@ -148,11 +148,12 @@ def test_a_driver_that_has_dropped_the_gpu_is_the_answer(index, publish, resolve
     assert (result.status, result.findings[0]["cause"], index.sent) == (1, "driver-too-new", {})
 
 
-def test_caveats_are_said(publish, cudafit):
-    publish("app", "1.0", "compute_61")
+def test_caveats_are_said(index, make, cudafit):
+    library = make.library("compute_61", cudart="shared").read_bytes()
+    index.add(wheel("app", "1.0", {"app/libk.so": library}))
     result = cudafit("resolve", "app", "--gpu", "h100")
     assert result.status == 0
-    for words in ("with caveats", "jit-only", "needs driver"):
+    for words in ("with caveats", "jit-only", "libcudart.so.12", "needs driver"):
         assert words in result.out
 
 

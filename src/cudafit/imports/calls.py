@@ -3,8 +3,10 @@
 import ast
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from pathlib import PurePosixPath
 
+from cudafit.imports import patterns
 from cudafit.imports.expressions import VALUE_ERRORS, Expressions
 from cudafit.imports.standard_library import spec
 from cudafit.imports.values import (
@@ -60,6 +62,10 @@ class Calls(Expressions, ABC):
                 return self._of_method(callee.owner, callee.name, arguments)
             if isinstance(callee, Class):
                 return _instance(callee, arguments)
+            if isinstance(callee, Record) and callee.kind == "namedtuple":
+                fields = dict(zip(callee.attributes["_fields"], arguments, strict=False))
+                spoil((*arguments, *keywords.values()))
+                return Record("fields", fields | keywords)
         except VALUE_ERRORS:
             pass
         return self._not_followed(callee, *arguments, *keywords.values())
@@ -101,7 +107,7 @@ class Calls(Expressions, ABC):
             if (owner.kind, name) == ("finder", "find_spec"):
                 self.has_looked_at_files = True
                 return self.modules.find_spec(plain(arguments[0]), [owner.attributes["path"]])
-            raise NotKnownError
+            return patterns.call_method(owner, name, arguments)
         self.has_looked_at_files |= isinstance(owner, PurePosixPath)
         return wrapped(self.modules.library.call_method(owner, name, list(map(plain, arguments))))
 
@@ -193,6 +199,17 @@ def _is_instance(_: Calls, value: Value, kind: Value) -> bool:
     return isinstance(plain(value), _TYPES[kind.name])
 
 
+def _named_tuple(_: Calls, __: Value, fields: Value) -> Record:
+    names = plain(fields)
+    if isinstance(names, str):
+        names = names.replace(",", " ").split()
+    return Record("namedtuple", {"_fields": tuple(names)})
+
+
+def _search(how: str, _: Calls, pattern: Value, text: Value) -> Value:
+    return patterns.searched(how, pattern, text)
+
+
 _SPECIAL: dict[str, Callable[..., Value]] = {
     "__import__": Calls.import_top,
     "getattr": Calls.get_attribute,
@@ -206,6 +223,9 @@ _SPECIAL: dict[str, Callable[..., Value]] = {
     "reversed": lambda _, values: Collection(_members(values)[::-1]),
     "enumerate": lambda _, values: Collection(list(enumerate(_members(values)))),
     "zip": lambda _, *lists: Collection(list(zip(*map(_members, lists), strict=False))),
+    "collections.namedtuple": _named_tuple,
+    "re.compile": lambda _, pattern: patterns.compiled(pattern),
+    **{f"re.{how}": partial(_search, how) for how in patterns.SEARCHES},
     "importlib.import_module": Calls.import_module,
     "importlib.util.find_spec": lambda calls, name: calls.modules.find_spec(plain(name)),
     "importlib.util.spec_from_file_location": lambda _, name, path, **__: spec(name, path),

@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from collections import Counter
 from functools import cached_property, lru_cache
 
 MAX_SOURCE = 2 << 20
@@ -53,10 +54,10 @@ class Source:
         """None if this Python cannot parse it."""
         if len(self.text) > MAX_SOURCE:
             return None
-        statements = _parse(self._without_bodies())
+        statements = parse(self._without_bodies())
         if statements is None:
             self._bodies.clear()
-            return _parse(self.text[1:])
+            return parse(self.text[1:])
         return statements
 
     def body_of(self, function: ast.FunctionDef) -> list[ast.stmt] | None:
@@ -64,7 +65,7 @@ class Source:
         if line not in self._bodies or not isinstance(function.body[0], ast.Pass):
             return function.body
         if line not in self._parsed:
-            outer = _parse("\n" * (line - 2) + "def _():\n" + self._bodies[line])
+            outer = parse("\n" * (line - 2) + "def _():\n" + self._bodies[line])
             is_whole = outer and len(outer) == 1 and isinstance(outer[0], ast.FunctionDef)
             self._parsed[line] = getattr(outer[0], "body") if outer and is_whole else None  # noqa: B009
         return self._parsed[line]
@@ -73,10 +74,10 @@ class Source:
         return word in self.text and bool(re.search(rf"\b{re.escape(word)}\b", self.text))
 
     @cached_property
-    def changed_by_functions(self) -> frozenset[str]:
-        """The names in `global` statements."""
+    def changed_by_functions(self) -> Counter[str]:
+        """The names in `global` statements, and how many each is in."""
         lists = _GLOBAL.findall(self.text) if "global " in self.text else []
-        return frozenset(name.strip() for names in lists for name in names.split(","))
+        return Counter(name.strip() for names in lists for name in names.split(","))
 
     def may_change(self, collection: str) -> bool:
         """Whether one of its functions changes the list or dictionary of this name."""
@@ -121,7 +122,8 @@ def source_of(text: str) -> Source:
     return Source(text)
 
 
-def _parse(text: str) -> list[ast.stmt] | None:
+def parse(text: str) -> list[ast.stmt] | None:
+    """Returns a module's statements, or None if this Python cannot parse it."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

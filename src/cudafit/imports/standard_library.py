@@ -1,6 +1,7 @@
 """The parts of Python's library that imports use to find files and to compare versions."""
 
 import posixpath
+import re
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
@@ -20,6 +21,7 @@ from cudafit.imports.values import (
 )
 from cudafit.packages.site import Site
 
+_NUMBER = re.compile(r"[0-9]+")
 _ALIASES = {
     "posixpath": "os.path",
     "importlib_metadata": "importlib.metadata",
@@ -159,9 +161,18 @@ class StandardLibrary:
         if self._tree.resolve(path := self._seen(path)):
             return True
         # Of a wheel, only the binaries and the Python are sure to be listed.
-        if not (".so" in posixpath.basename(path) or path.endswith((".py", ".dll", ".pyd"))):
+        is_code = ".so" in posixpath.basename(path) or path.endswith((".py", ".dll", ".pyd"))
+        if not (is_code or self._is_beside_other_builds(path)):
             raise NotKnownError
         return False
+
+    def _is_beside_other_builds(self, path: str) -> bool:
+        """Whether it is named as a folder of binaries beside it is, but for the numbers."""
+        parent, name = posixpath.split(path)
+        shape = _NUMBER.sub("0", name)
+        alike = [other for other in self._tree.names(parent) if _NUMBER.sub("0", other) == shape]
+        files = (file for other in alike for file, _ in self._tree.walk(f"{parent}/{other}"))
+        return any(".so" in posixpath.basename(file) for file in files)
 
     def _is_folder(self, path: str | PurePosixPath) -> bool:
         return self._exists(path) and self._tree.is_folder(self._seen(path))

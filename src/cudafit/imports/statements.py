@@ -70,7 +70,7 @@ class Statements(Calls):
             self.spend()
             if method := getattr(self, "_run_" + type(statement).__name__.lower(), None):
                 method(statement)
-            elif not isinstance(statement, ast.Pass | ast.Global | ast.Delete):
+            elif not isinstance(statement, ast.Pass | ast.Delete):
                 self._skip(statement)
 
     def run_function(self, function: Function, arguments: Arguments, keywords: Keywords) -> Value:
@@ -126,12 +126,19 @@ class Statements(Calls):
             block.left_at = self.mark()
             self.conditions += 1
 
-    def _perhaps(self, run: Callable[[], None]) -> None:
+    def _perhaps(self, run: Callable[[], None]) -> RaisedError | None:
+        """Follows code that may not run, and returns what it would be sure to raise."""
+        raised = None
         try:
             with self.conditional():
-                run()
+                try:
+                    run()
+                except RaisedError as error:
+                    raised = error
+                    raise
         except _JumpError as jump:
             self._may_jump(jump)
+        return raised
 
     def _skip(self, statement: ast.stmt) -> None:
         """For a statement that is not followed: all that it names or binds is unknown."""
@@ -161,6 +168,18 @@ class Statements(Calls):
         result = self.combined(node.op, before, operand)
         spoil(before)  # a list is changed in place, under all of its names
         self.assign(node.target, result)
+
+    def _run_global(self, node: ast.Global) -> None:
+        """Follows a function that keeps a flag so as to do its work once, as on its first call.
+
+        If a call out of sight came first, that one did the same work.
+        """
+        module = self.scope.module
+        for name in node.names:
+            is_its_own = module.source and module.source.changed_by_functions[name] == 1
+            first = module.names.get(name, UNKNOWN)
+            if self.scope.outer and is_its_own and (first is None or first is False):
+                self.scope.names[name], module.names[name] = first, UNKNOWN
 
     def _run_import(self, node: ast.Import) -> None:
         for alias in node.names:
@@ -238,8 +257,10 @@ class Statements(Calls):
     def _run_if(self, node: ast.If) -> None:
         holds = truth(self.value_of(node.test))
         if holds is None:
-            self._perhaps(lambda: self.run(node.body))
-            self._perhaps(lambda: self.run(node.orelse))
+            if_so = self._perhaps(lambda: self.run(node.body))
+            if_not = self._perhaps(lambda: self.run(node.orelse))
+            if if_so and if_not and if_so.kinds == if_not.kinds:
+                raise if_not
         else:
             self.run(node.body if holds else node.orelse)
 
@@ -290,7 +311,7 @@ class Statements(Calls):
         self._guarded(node.body, [(Guard(frozenset(caught), True), None)] if caught else [])
 
     def _run_try(self, node: ast.Try) -> None:
-        clauses = [(Guard(self._caught_by(h.type), _goes_on(h)), h) for h in node.handlers]
+        clauses = [(Guard(self._caught_by(h.type), goes_on(h)), h) for h in node.handlers]
         try:
             self._guarded(node.body, clauses, node.orelse)
         finally:
@@ -451,7 +472,8 @@ def _kinds(base: Value) -> frozenset[str]:
     return base.kinds if isinstance(base, Class) else frozenset()
 
 
-def _goes_on(handler: ast.ExceptHandler) -> bool:
+def goes_on(handler: ast.ExceptHandler) -> bool:
+    """Whether an `except` clause ends without raising."""
     return not isinstance(handler.body[-1], ast.Raise)
 
 

@@ -20,8 +20,9 @@ class Dependencies:
     def aside_of(self, package: Contents) -> str:
         """The name of a package that it is aside to; empty if it is needed outright."""
         # Wrappers import their framework late, and it is their way to the GPU all the same.
-        is_gpu_framework = package.framework and _uses_gpu(package)
-        if is_gpu_framework or not self._can_be_imported(package):
+        row = package.framework
+        is_a_host = row and _uses_gpu(package) and (row.serves or not row.compiles)
+        if is_a_host or not self._can_be_imported(package):
             return ""
         if not (_bears_on_gpu(package) or self._imports.may_not_load(package)):
             return ""

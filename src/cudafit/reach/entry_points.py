@@ -14,6 +14,7 @@ from cudafit.model.artifact import Role
 from cudafit.model.binary import Binary
 from cudafit.packages.site import Contents, Site
 from cudafit.reach.imports import Imports, PackageImport, module_name
+from cudafit.reach.late_imports import is_always_guarded
 from cudafit.reach.variants import chosen_variants, find_variants, for_other_torches
 
 _WINDOWS_TAGS = {"x86_64": "win_amd64", "i386": "win32", "aarch64": "win_arm64"}
@@ -201,13 +202,23 @@ class EntryPoints:
             if binary.is_specialised and (self._has_another_way(path) or self._generates):
                 return "unreached"
             return "optional" if self._has_framework else None
-        if not (load.is_guarded if load else self.imported.guards_unknown_load):
+        if not (load.is_guarded if load else self._is_guarded_later(path)):
             return None
         if self._has_framework or (load and not self._reaches_gpu(path)):
             return "optional"
         # No `try` catches a missing kernel: code for many GPUs is its GPU path once it loads.
         majors = {e.arch.capability.major for g in binary.judged_code for e in g.entries}
         return "optional" if load and len(majors) == 1 else None
+
+    def _is_guarded_later(self, path: str) -> bool:
+        """Whether the package can do without a file that its import was not seen to load."""
+        binary = self._binaries[path]
+        if self.imported.guards_unknown_load:
+            return True
+        is_on_gpu = binary.kind == "module" and touches_gpu(binary)
+        if not (is_on_gpu and self._has_framework and self.imported.is_read):
+            return False
+        return is_always_guarded(self._site, self._package, path)
 
     @property
     def _generates(self) -> bool:

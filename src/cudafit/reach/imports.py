@@ -17,6 +17,7 @@ from cudafit.loader.process import Process
 from cudafit.model.imports import ImportFailure
 from cudafit.packages.site import Contents, Site
 from cudafit.reach.native_loads import NativeLoads
+from cudafit.reach.variants import oldest_torch_if_too_new
 
 _NOT_THE_PRODUCT = re.compile(r"tests?|testing|examples?|samples?|docs?|benchmarks?|scripts?|tools")
 
@@ -116,10 +117,23 @@ class Imports:
             names = [*names, *apis]
             result = _summary(self._importer.run(names, package.name), package.name)
         result.modules = names
+        result.failure = result.failure or self._lack_of_a_build(package)
         is_open = result.counts_on_more and self._site.is_whole and not result.failure
         if is_open and (raised := self._unassuming.run(names, package.name).raised):
             result.unsupplied = replace(raised.failure, may_be_supplied=True)
         return result
+
+    def _lack_of_a_build(self, package: Contents) -> ImportFailure | None:
+        """Returns the refusal of a package whose libraries are all built for later torches."""
+        if not (oldest := oldest_torch_if_too_new(self._site, package)):
+            return None
+        return ImportFailure(
+            kind="refusal",
+            text=f"its oldest build is for torch {'.'.join(map(str, oldest))}",
+            place=package.relative(min(package.binaries)),
+            importer=package.name,
+            suppliers=("torch",),
+        )
 
     def _has_api(self, package: Contents, module: str) -> bool:
         return bool(self._site.tree.resolve(join(package.folder, *module.split("."), "api.py")))

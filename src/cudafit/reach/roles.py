@@ -53,6 +53,7 @@ class Reach:
             if start.role != "essential" and start.path not in self.files:
                 self._follow(start, self.process.fork())
         self._promote_shared()
+        self._promote_if_none_loads()
 
     def _follow_essential(self, starts: list[Start]) -> None:
         framework = self._package.way_of_loading(self._site.search.os)
@@ -419,3 +420,18 @@ class Reach:
                     for gap in file.absent
                 )
                 self.files[path] = replace(file, role=role, gpu_role=gpu_role, absent=absent)
+
+    def _promote_if_none_loads(self) -> None:
+        """If each extension that the package may need lacks a library, it cannot do without."""
+        starts = {start.path for start in self._starts}
+        gaps = {
+            path: [gap for gap in file.absent if gap.linked and gap.role == "candidate"]
+            for path, file in self.files.items()
+        }
+        broken = {start for path in gaps if gaps[path] for start in self._reached_by[path]}
+        are_modules = all(self._package.binaries[path].kind == "module" for path in starts)
+        if not (are_modules and starts <= broken):
+            return
+        for path, file in self.files.items():
+            absent = (replace(g, role="essential") if g in gaps[path] else g for g in file.absent)
+            self.files[path] = replace(file, absent=tuple(absent))

@@ -46,13 +46,26 @@ def chosen_variants(site: Site, package: Contents, variants: set[str]) -> set[st
 
 def for_other_torches(site: Site, package: Contents) -> set[str]:
     """Returns its files that are named for another torch, if it has builds for several."""
-    torch = next((other for other in site.packages if other.name == "torch"), None)
+    have, named = _torch_release(site), _torch_builds(package)
+    return {path for path, version in named.items() if have and version != have[: len(version)]}
+
+
+def oldest_torch_if_too_new(site: Site, package: Contents) -> Version:
+    """Returns the oldest torch that it has a build for, if all its files are for later ones."""
+    have, named = _torch_release(site), _torch_builds(package)
+    oldest = min(named.values(), default=())
+    return oldest if () < have < oldest and named.keys() == package.binaries.keys() else ()
+
+
+def _torch_release(site: Site) -> Version:
+    return next((leading_version(p.version) for p in site.packages if p.name == "torch"), ())
+
+
+def _torch_builds(package: Contents) -> dict[str, Version]:
+    """Returns the torch that each file is named for, if the package has builds for several."""
     matches = ((path, _TORCH.search(package.relative(path))) for path in package.binaries)
     named = {path: tuple(map(int, filter(None, m.groups()))) for path, m in matches if m}
-    if not torch or len(set(named.values())) < 2:
-        return set()
-    have = leading_version(torch.version)
-    return {path for path, version in named.items() if version != have[: len(version)]}
+    return named if len(set(named.values())) > 1 else {}
 
 
 def _cuda_version(variant: str) -> Version:

@@ -12,7 +12,7 @@ from cudafit.model.remedies import Remedy
 from cudafit.model.target import Target
 from cudafit.model.versions import Version, dotted, leading_version, parse_version
 from cudafit.rules.case import driver_label
-from cudafit.rules.cuda_versions import driver_starts
+from cudafit.rules.cuda_versions import FIRST_MINOR_COMPATIBLE, driver_starts
 from cudafit.rules.gpu.toolkit import has_dropped, predates
 
 _CUDA = re.compile(r"cu(1[0-9])([0-9])?(?![0-9])")
@@ -43,7 +43,7 @@ def _settled(
         return
     cuda = tuple(int(part) for part in match.groups() if part)
     built = f"is built on CUDA {dotted(cuda)}"
-    if not driver_starts(target, (cuda[0], 0) if cuda[0] >= 11 else cuda):
+    if not driver_starts(target, (cuda[0], 0) if cuda[0] >= FIRST_MINOR_COMPATIBLE else cuda):
         yield "driver-too-old", "error", f"{built}, which {driver_label(target)} cannot start"
     for gpu in dict.fromkeys(gpu.compute for gpu in target.gpus if gpu.compute):
         if has_dropped((*cuda, 0)[:2], gpu):
