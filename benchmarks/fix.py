@@ -24,10 +24,9 @@ TARGET = ("--gpu=A100", "--driver=580")
 
 
 def cudafit(*arguments):
-    """A verdict of `fails` is an answer too. check is timed without a plan of its own."""
+    """A verdict of `fails` is an answer too."""
     start = time.perf_counter()
-    env = ENV | {"CUDAFIT_PLAN_SECONDS": "0"}
-    done = subprocess.run([CUDAFIT, *arguments, *TARGET], env=env, capture_output=True)
+    done = subprocess.run([CUDAFIT, *arguments, *TARGET], env=ENV, capture_output=True)
     assert done.returncode in (0, 1), done
     return time.perf_counter() - start
 

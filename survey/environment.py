@@ -55,8 +55,7 @@ class Environment:
 
     def cudafit(self, command: str, *flags: str) -> dict:
         words = [sys.executable, "-m", "cudafit", command, str(self.folder), *flags, *TARGET]
-        variables = os.environ | {"CUDAFIT_PLAN_SECONDS": "0"}
-        done = subprocess.run(words, env=variables, capture_output=True, text=True)
+        done = subprocess.run(words, capture_output=True, text=True)
         if not done.stdout:
             raise RuntimeError(done.stderr)
         return json.loads(done.stdout)

@@ -42,8 +42,6 @@ def _clean_environment(tmp_path_factory):
             patch.delenv(name, raising=False)
         patch.setenv("CUDAFIT_FACTS", str(tmp_path_factory.mktemp("no-facts")))
         patch.setenv("CUDAFIT_CACHE", str(tmp_path_factory.mktemp("cache")))
-        # A plan would ask the real index about made-up packages.
-        patch.setenv("CUDAFIT_PLAN_SECONDS", "0")
         yield
 
 

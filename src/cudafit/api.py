@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
-from cudafit.checking import check_artifacts, open_artifacts, parse_ignored
-from cudafit.fix.offering import with_plan
+from cudafit.checking import check_artifacts, open_artifacts
 from cudafit.host.choose import choose_targets
 from cudafit.inspecting import inspect_opened
 from cudafit.model.errors import CudafitError
@@ -48,8 +47,7 @@ def check(
     )
     with _refusing_depth():
         names, ignored = _paths(artifacts), _texts("ignore", ignore)
-        report = check_artifacts(names, targets, ignored, os_is_open=not (os or _each(target)))
-        return with_plan(report, names, targets, accepted=parse_ignored(ignored))
+        return check_artifacts(names, targets, ignored, os_is_open=not (os or _each(target)))
 
 
 def inspect(*artifacts: _Path) -> Inspection:

@@ -21,18 +21,20 @@ from cudafit.inputs.opening import (
     differs_by_system,
     open_artifact,
     open_declared,
-    packages_in,
+    parts_of,
 )
 from cudafit.model.artifact import Artifact, Package
 from cudafit.model.errors import CudafitError
 from cudafit.model.faults import Fault
 from cudafit.model.findings import Finding, Report, Result, Trial, verdict_of, worst
 from cudafit.model.inspection import GpuRow
-from cudafit.model.remedies import Remedy
+from cudafit.model.remedies import Call, Remedy, in_shell
 from cudafit.model.target import Target
 from cudafit.model.text import counted, listing, normalised
 from cudafit.model.versions import Version
 from cudafit.remedies.findings import finding_of
+from cudafit.remedies.fix_command import with_fix_first
+from cudafit.remedies.proposals import propose
 from cudafit.rules.case import Judgement, driver_cuda
 from cudafit.rules.declared import as_declared
 from cudafit.rules.gpu.use import package_uses_cuda
@@ -69,11 +71,12 @@ def _open_for(
     systems: Sequence[System], names: Sequence[Name], fetching: Fetching | None
 ) -> Iterator[dict[System, Artifact]]:
     """What is not downloaded yet differs by system. Reports refer to artifacts by unique names."""
+    fetching = (fetching or Fetching()).trusting(names)
     taken: set[str] = set()
     parts: list[Name | None] = [] if names else [None]
     for given in dict.fromkeys(as_installs(names)):
         declared = list(open_declared(given, systems, fetching))
-        parts += built_parts(given) if declared else packages_in(given)
+        parts += built_parts(given) if declared else parts_of(given)
         for opened in declared:
             if taken.isdisjoint(own := {artifact.name for artifact in opened.values()}):
                 taken |= own
@@ -117,7 +120,9 @@ def check_artifacts(
             for system, target in zip(systems, targets, strict=True)
         ]
         assessments = [assess(*pair, accepted, build=build, live=live) for pair in pairs]
-        return report_of(_guarded(assessments) if needs_code else assessments)
+        # `fix` mends for one machine.
+        remedies = with_fix_first if len(targets) == 1 else propose
+        return report_of(_guarded(assessments) if needs_code else assessments, remedies)
 
     identity = None if build or live else locked_identity(names, systems, fetching or Fetching())
     question = (identity, targets, sorted(accepted), needs_code)
@@ -189,15 +194,16 @@ def assess(
 
 
 def report_of(
-    assessments: Iterable[Assessment], remedies: Callable[[Fault], Iterable[Remedy]] | None = None
+    assessments: Iterable[Assessment],
+    remedies: Callable[[Fault, Target, Artifact], Iterable[Remedy]] = propose,
 ) -> Report:
-    """`remedies` stand in for those that each fault would get alone."""
+    """Returns the public report. `remedies` chooses the cures of each fault."""
     results, findings = [], []
     trials: list[Trial] = []
     for artifact, target, judgement, faults, tried in assessments:
         findings += _each_cause_once(
             [
-                finding_of(fault, target, artifact, remedies(fault) if remedies else None)
+                finding_of(fault, target, artifact, remedies(fault, target, artifact))
                 for fault in faults
             ]
         )
@@ -275,6 +281,8 @@ def _is_accepted(fault: Fault, accepted: Accepted) -> bool:
 
 
 def _about_the_whole(artifact: Artifact, target: Target, judgement: Judgement) -> Iterator[Fault]:
+    if artifact.has_stopped_fix:
+        yield _stopped_fix(artifact)
     if artifact.skipped:
         yield _skipped(artifact.skipped, has_gpu_code=judgement.needs_gpu)
     if judgement.needs_gpu and not target.gpus:
@@ -283,6 +291,16 @@ def _about_the_whole(artifact: Artifact, target: Target, judgement: Judgement) -
         f.severity == "note" for f in judgement.faults
     ):
         yield _no_gpu_code(artifact)
+
+
+def _stopped_fix(artifact: Artifact) -> Fault:
+    undo = Call(("cudafit", "fix", artifact.name, "--undo"))
+    return Fault(
+        cause="stopped-fix",
+        severity="warning",
+        summary="a `cudafit fix` is under way here or was stopped, so packages may lack files",
+        remedies=(in_shell("Take it back, but for what was installed since", undo),),
+    )
 
 
 def _skipped(skipped: Sequence[str], has_gpu_code: bool) -> Fault:

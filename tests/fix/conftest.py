@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import signal
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -17,6 +18,20 @@ from tests.support.running import run
 __all__ = ["home", "index", "serve"]
 
 PLATFORM = "manylinux_2_17_x86_64"
+SCRIPT = "[console_scripts]\n{0} = {0}_tool:main\n"
+STOPS = """
+import itertools, os, cudafit.cli
+moves = itertools.count()
+def stopping(move):
+    def moved(*paths):
+        is_a_swap = sum(".cudafit-fixes" in str(path) for path in paths) == 1
+        if is_a_swap and next(moves) == {after}:
+            os.kill(os.getpid(), {signal})
+        move(*paths)
+    return moved
+os.rename, os.replace = stopping(os.rename), stopping(os.replace)
+cudafit.cli.main()
+"""
 LOAD = "import ctypes, os\nctypes.CDLL(os.path.join(__path__[0], {!r}), os.RTLD_GLOBAL)\n"
 
 
@@ -55,8 +70,14 @@ def wheels(make, tmp_path_factory):
         add("torch", f"{n}.0", files, f"nvidia-nccl-cu12==2.{n}")
         module = make.module("_C", make.c(calls(symbol)), make.cuda(codes), core, cudart="static")
         for name, pin in (("vision", f"torch=={n}.0"), ("audio", "torch")):
-            source = "import torch\n" + LOAD.format("_C.so")
-            add(name, f"{n}.0", {f"{name}/__init__.py": source, f"{name}/_C.so": module}, pin)
+            files = {
+                f"{name}/__init__.py": "import torch\n" + LOAD.format("_C.so"),
+                f"{name}/_C.so": module,
+                f"{name}/settings.py": f"BATCH = 16  # of release {n}",
+                f"{name}_tool.py": "def main(): print('ran')",
+                f"{name}-{n}.0.dist-info/entry_points.txt": SCRIPT.format(name),
+            }
+            add(name, f"{n}.0", files, pin)
     add("vision", "0.1", {"vision/__init__.py": ""})
     user = make.c(calls("cublasDot")), make.cuda("sm_80"), blas
     for name, rpath in (("speech", ["-Wl,-rpath,$ORIGIN"]), ("bare", [])):
@@ -76,6 +97,20 @@ class Broken(Environment):
         done = subprocess.run(command, capture_output=True, text=True)
         assert not done.returncode or verb == "check", done.stderr
         return done
+
+    def pip(self, *arguments):
+        command = [sys.executable, "-m", "pip", "--python", self.python, *arguments]
+        flags = ["--disable-pip-version-check", "--no-cache-dir"]
+        return subprocess.run([*command, *flags], capture_output=True, text=True)
+
+    def runs_script(self, name):
+        return subprocess.run([self.folder / "bin" / name], capture_output=True).stdout == b"ran\n"
+
+    def stopped_fix(self, after, how=signal.SIGKILL, undoes=False):
+        """Runs `fix` in a child, which gets the signal after moving this many of the files."""
+        code = STOPS.format(after=after, signal=int(how))
+        flags = ["fix", self.folder, *TARGET, "--undo" if undoes else "--yes"]
+        return subprocess.run([sys.executable, "-c", code, *flags], capture_output=True).returncode
 
     def fix(self, *flags, **options):
         target = () if "--gpu" in flags else TARGET

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from pathlib import Path
 
 import jsonschema
@@ -168,20 +169,14 @@ def test_a_managed_environment_gets_its_manifests_lines(mismatched, tool):
     assert mismatched.fix().manifest["command"] == f"{tool} add vision==2.0"
 
 
-def test_check_offers_the_same_plan(mismatched):
-    mismatched.put("app==1.0").variables["CUDAFIT_PLAN_SECONDS"] = "60"
+def test_check_offers_fix_first_and_asks_no_index(mismatched, index):
+    mismatched.put("app==1.0")
+    index.forget_traffic()
     (finding,), _ = mismatched.check()
-    plan, itself = finding["fixes"][:2]
-    assert (plan["command"], itself["command"][:11]) == (mismatched.fix().command, "cudafit fix")
-    mismatched.paste(plan["command"])
+    command = shlex.split(finding["fixes"][0]["command"])
+    assert (command[:2], index.requests) == (["cudafit", "fix"], [])
+    assert run(*command[1:], "--yes").returncode == 0
     assert mismatched.loads("import vision")
-
-
-def test_without_an_index_check_still_answers(mismatched, index):
-    index.close()
-    mismatched.variables["CUDAFIT_PLAN_SECONDS"] = "60"
-    (finding,), verdict = mismatched.check()
-    assert (verdict, finding["fixes"][-1]["command"][:11]) == ("fails", "cudafit fix")
 
 
 def test_wrong_calls(healthy, wheels):

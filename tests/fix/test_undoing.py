@@ -164,7 +164,7 @@ def test_a_stored_record_of_format_1_is_undone(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("old", "new"), [('"format": 1', '"format": 2'), ("lib/q/b", "../b")])
+@pytest.mark.parametrize(("old", "new"), [('"format": 1', '"format": 3'), ("lib/q/b", "../b")])
 def test_a_record_that_cannot_be_trusted_changes_nothing(tmp_path, old, new):
     record = (Path(__file__).parents[1] / "stored/data/fix-1.json").read_text().replace(old, new)
     write_files(tmp_path, {".cudafit-fixes/1/record.json": record, ".cudafit-fixes/1/done": ""})

@@ -11,6 +11,11 @@ from tests.support.running import run_json
 TARGET = ("--gpu", "a100", "--driver", "580")
 
 
+def by_hand(finding):
+    """Returns a finding's fixes, less the call of `cudafit fix`."""
+    return [fix for fix in finding["fixes"] if not fix["command"].startswith("cudafit fix ")]
+
+
 class Environment:
     def __init__(self, folder):
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
@@ -53,7 +58,7 @@ class Environment:
         (first, *_), verdict = self.check()
         assert (verdict, first["cause"]) == ("fails", cause)
         assert not module or not self.loads(module)
-        self.paste(first["fixes"][0]["command"])
+        self.paste(by_hand(first)[0]["command"])
         assert self.check() == ([], "fits")
         assert not module or self.loads(module)
         return first

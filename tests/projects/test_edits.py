@@ -59,7 +59,7 @@ def applied(home, edits):
 )
 def test_an_edit_cures_the_fault(check, home, torches, monkeypatch, name, text):
     remedy = in_environment("Install it", Install("pip", ("torch==2.8.0",), index=torches))
-    monkeypatch.setattr("cudafit.remedies.findings.propose", lambda *_: (remedy,))
+    monkeypatch.setattr("cudafit.checking.with_fix_first", lambda *_: (remedy,))
     write_files(home, {name: text})
     (finding,) = (f for f in check(name).findings if f["severity"] == "error")
     applied(home, finding["fixes"][0]["edits"])
@@ -69,7 +69,7 @@ def test_an_edit_cures_the_fault(check, home, torches, monkeypatch, name, text):
 
 def test_an_edit_that_another_package_rules_out_is_not_offered(check, home, torches, monkeypatch):
     remedy = in_environment("Install it", Install("pip", ("torch==2.8.0",)))
-    monkeypatch.setattr("cudafit.remedies.findings.propose", lambda *_: (remedy,))
+    monkeypatch.setattr("cudafit.checking.with_fix_first", lambda *_: (remedy,))
     write_files(home, {"requirements.txt": "strict\n"})
     assert [f["fixes"] for f in check(".").findings if f["severity"] == "error"] == [[]]
 

@@ -168,3 +168,14 @@ def test_what_a_document_cannot_say_is_refused_by_name(engine, kind, flags, name
     done = run("run", IMAGE, "--gpu", "a100", "--emit", kind, *flags)
     assert (done.returncode, done.stdout) == (125, "")
     assert named in done.stderr
+
+
+def test_a_variable_that_is_passed_by_name_is_never_written(engine, driver_root, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "s3cret")
+    for kind in ("compose", "devcontainer", "jupyterhub", "kubernetes"):
+        text = emit(kind, "-e", "HF_TOKEN")
+        assert ("HF_TOKEN" in text, "s3cret" in text) == (True, False)
+    validate_manifest(json.loads(text))
+    flags = ["--emit", "cdi", "--driver-root", driver_root, "-e", "HF_TOKEN"]
+    done = run("run", IMAGE, "--gpu", "a100", *flags)
+    assert (done.stdout, "-e NAME=VALUE" in done.stderr) == ("", True)

@@ -93,14 +93,11 @@ def test_the_verdict_is_the_real_imports_and_fix_mends(name, wine, folder):
     environment, on_path, wheels = case.make(folder)
     python = wine.make_real(environment)
     env = {"WINEPATH": windows(on_path), "PIP_FIND_LINKS": address(wheels)}
-    env["CUDAFIT_PLAN_SECONDS"] = "0"
     error, log = real_failure(wine, python, env)
     assert error == case.error, log
     assert case.culprit.lstrip("#").removesuffix(".dll").lower() in log.lower()
     report = wine.json("check", environment, *TARGET, env=env)
-    on_linux = run_json(
-        "check", environment, *TARGET, env={"PATH": str(on_path), "CUDAFIT_PLAN_SECONDS": "0"}
-    )
+    on_linux = run_json("check", environment, *TARGET, env={"PATH": str(on_path)})
     assert report["verdict"] == ("fails" if case.error else "fits")
     assert summaries(report) == summaries(on_linux)
     if case.error:
@@ -247,7 +244,7 @@ def test_a_real_package_that_lost_a_dll(wine, folder, pin, module, lost):
     code = f"import sys\ntry: import {module}\nexcept Exception: pass\n"
     code += f"sys.exit({module!r} not in sys.modules)"
     assert wine.run(python, "-c", code).returncode == 0
-    env = {"CUDAFIT_PLAN_SECONDS": "0"}
+    env = {}
     name = lost.rpartition("/")[2]
     assert name not in str(summaries(wine.json("check", environment, *TARGET, env=env)))
     (environment / SITE / lost).unlink()

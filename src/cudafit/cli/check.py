@@ -56,8 +56,7 @@ def command(
 
     Exits with 0 if it fits or has caveats, 1 if it fails, and 3 if that is unknown.
     """
-    from cudafit.checking import check_artifacts, parse_ignored
-    from cudafit.fix.offering import with_plan
+    from cudafit.checking import check_artifacts
     from cudafit.report.output import show_report
     from cudafit.report.progress import show_progress
 
@@ -73,6 +72,5 @@ def command(
         needs_code=strict and machine.given,
         os_is_open=machine.leaves_os_open,
     )
-    report = with_plan(report, artifacts, targets, fetching, parse_ignored(ignore))
     show_report(report, targets, output, verbose)
     return 1 if strict and report.verdict == "caveats" else EXIT_STATUS[report.verdict]

@@ -78,14 +78,13 @@ def _check_environment(
     environment: str | None, targets: "list[Target]", machine: Machine
 ) -> "tuple[Finding, ...]":
     from cudafit.checking import check_artifacts
-    from cudafit.fix.offering import with_plan
     from cudafit.model.errors import CudafitError
     from cudafit.model.text import printable
 
     names = [environment] if environment else []
     try:
         targets = targets or machine.targets()
-        return with_plan(check_artifacts(names, targets), names, targets).findings
+        return check_artifacts(names, targets).findings
     except CudafitError as error:
         # The log is still worth explaining, and the command's exit status worth keeping.
         print_line(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from cudafit.cli.index_options import trust_option
 from cudafit.cli.options import EXIT_STATUS, json_option
 from cudafit.cli.target_options import Machine, target_options
 
@@ -22,6 +23,7 @@ _QUESTION = "\nMake these changes, and import the packages before and after to c
 @click.option("-y", "--yes", is_flag=True, help="Make the changes without asking.")
 @click.option("--undo", is_flag=True, help="Take back the last fix. It needs no network.")
 @click.option("-i", "--index-url", metavar="URL", help="Use this index, not pip's or uv's.")
+@trust_option
 @click.option("--offline", is_flag=True, help="Use no network: only what the caches hold.")
 @json_option
 def command(
@@ -32,6 +34,7 @@ def command(
     yes: bool,
     undo: bool,
     index_url: str | None,
+    trusted: tuple[str, ...],
     offline: bool,
     as_json: bool,
 ) -> int:
@@ -44,6 +47,7 @@ def command(
     Exits as `check` would on the environment as it is left.
     """
     from cudafit.fix import command as fixing
+    from cudafit.fix import undoing
     from cudafit.inputs.fetching import Fetching
     from cudafit.report.json import print_json
     from cudafit.report.printing import print_line
@@ -61,27 +65,26 @@ def command(
         if not (yes and as_json):
             print_plan(plan, stderr=as_json)
             shown.append(plan)
-        return yes or click.confirm(_QUESTION, err=True)
+        return yes or click.confirm("\nGo on?" if plan.stopped else _QUESTION, err=True)
 
-    if undo:
-        repair = fixing.undo(environment, target)
-    else:
-        may_apply = not dry_run and (yes or (sys.stdin is not None and sys.stdin.isatty()))
-        try:
+    may_apply = not dry_run and (yes or (sys.stdin is not None and sys.stdin.isatty()))
+    try:
+        if undo:
+            repair = undoing.undo(environment, target)
+        else:
             repair = fixing.fix(
                 environment,
                 target,
-                Fetching(index_url=index_url, offline=offline),
+                Fetching(index_url=index_url, offline=offline, trusted=trusted),
                 keep=[name for given in keep for name in given.replace(",", " ").split()],
                 approve=approve if may_apply else None,
-                recovers=not dry_run,
                 narrator=tell_step,
             )
-        except KeyboardInterrupt:
-            print_line("cudafit: stopped; no change was left half made", stderr=True)
-            raise
+    except KeyboardInterrupt:
+        print_line("cudafit: stopped; no change was left half made", stderr=True)
+        raise
     if as_json:
         print_json(repair)
     else:
-        print_repair(repair, has_plan_shown=bool(shown))
+        print_repair(repair, has_plan_shown=any(plan.stopped == repair.stopped for plan in shown))
     return EXIT_STATUS[repair.verdict]

@@ -13,6 +13,13 @@ from cudafit.report.printing import print_line
 Command = Callable[..., int]
 
 _no_deps = click.option("--no-deps", is_flag=True, help="Leave out a requirement's dependencies.")
+trust_option = click.option(
+    "--trust",
+    "trusted",
+    multiple=True,
+    metavar="HOST|VARIABLE|FOLDER",
+    help="Let a project's files send this host your logins, or use this. Repeatable.",
+)
 _flags: Callable[[Command], Command] = stacked(
     click.option(
         "-r",
@@ -43,6 +50,7 @@ _flags: Callable[[Command], Command] = stacked(
         help="Take this dependency group of a project. Repeatable.",
     ),
     click.option("-i", "--index-url", metavar="URL", help="Use this index, not pip's or uv's."),
+    trust_option,
     click.option("--offline", is_flag=True, help="Use no network: only what the cache holds."),
     click.option("--no-cache", is_flag=True, help="Use neither the cache nor the catalogue."),
 )
@@ -70,6 +78,7 @@ def solving_options(command: Command) -> Command:
             offline=kwargs.pop("offline"),
             extras=kwargs.pop("extras"),
             groups=kwargs.pop("groups"),
+            trusted=kwargs.pop("trusted"),
         )
         caching = cache.switched_off() if kwargs.pop("no_cache") else nullcontext()
         with caching, borrowings() as borrowed:

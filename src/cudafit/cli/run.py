@@ -122,6 +122,10 @@ def _run(request: "Request", machine: Machine) -> int:
         _say(remark)
     if request.emit:
         print_verbatim(emitting.document_of(plan, request))
+        if request.emit == "kubernetes" and request.secrets:
+            from cudafit.run.emitters.kubernetes import secret_command
+
+            _say(f"first give the cluster your variables: {secret_command(plan, request)}")
         return 0
     if request.ports and engine not in WITH_STORE:
         _say(f"{engine} shares this machine's network, so every port is open as it is")

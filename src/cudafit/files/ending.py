@@ -54,6 +54,22 @@ def ending_cleanly() -> Iterator[None]:
             signal.signal(number, handler)
 
 
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds back Ctrl-C and the other ending signals until the block is through."""
+    held: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [getattr(signal, name) for name in _ENDING if is_main and hasattr(signal, name)]
+    before = {n: signal.signal(n, lambda number, _: held.append(number)) for n in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        for number in held[:1]:
+            signal.raise_signal(number)
+
+
 def _abandon_workers(status: int) -> None:
     """A thread that waits for a connection cannot be woken, and Python would wait for it."""
     if sum(not thread.daemon for thread in threading.enumerate()) > 1:

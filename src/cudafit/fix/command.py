@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 from packaging.version import Version
@@ -12,16 +13,21 @@ from packaging.version import Version
 from cudafit.checking import report_of
 from cudafit.files.disk import DiskTree
 from cudafit.fix import steps
+from cudafit.fix.entry import Entry
 from cudafit.fix.fetching import lay_out
 from cudafit.fix.in_use import refuse_if_in_use
 from cudafit.fix.inventory import Inventory
 from cudafit.fix.journal import Journal
 from cudafit.fix.leftovers import findings_of
+from cudafit.fix.origins import release_of
 from cudafit.fix.planning import Planner
 from cudafit.fix.proof import Proof
 from cudafit.fix.prospect import Bench, Prospect
+from cudafit.fix.receipts import edited_files, listed_files, receipts_in
+from cudafit.fix.recovery import recovery_of
 from cudafit.fix.repair import Changed, Repair
-from cudafit.fix.solving import Solver, release_of
+from cudafit.fix.solving import Solver
+from cudafit.fix.undoing import SYSTEMS_PYTHON, reversed_changes
 from cudafit.index.urls import local_path
 from cudafit.inputs.fetching import Fetching
 from cudafit.inputs.opening import open_site
@@ -38,7 +44,6 @@ from cudafit.resolve.budget import Narrator, limited, next_step
 from cudafit.rules.live import surprises
 
 _MAX_PLANS = 3
-_SYSTEMS = "it is a system's Python, which cudafit never changes"
 
 
 class _BrokenPromiseError(Exception):
@@ -52,26 +57,25 @@ def fix(
     *,
     keep: Sequence[str] = (),
     approve: Callable[[Repair], bool] | None = None,
-    recovers: bool = True,
     narrator: Narrator = lambda *_: None,
 ) -> Repair:
     """With no `approve`, it only plans."""
     root, is_own = environment_folder(name)
-    journal, refusal = Journal(root), "" if is_own else _SYSTEMS
-    refusal = refusal or f"{root} is not yours to write in" * (not os.access(root, os.W_OK))
-    if not refusal and is_windows_environment(*DiskTree.around(root)) != (os.name == "nt"):
-        refusal = "only cudafit on the environment's own system can change it"
+    journal, refusal = Journal(root), _refusal(root) if is_own else SYSTEMS_PYTHON
     with ExitStack() as stack:
-        if not refusal and (approve or (recovers and journal.is_cut_short)):
+        if approve and not refusal:
             stack.enter_context(journal.locked())
-            journal.recover()
-        elif journal.is_cut_short:
-            raise CudafitError(f"a fix of {root} is under way or was cut short; run cudafit fix")
         stack.enter_context(limited(math.inf, narrator))
 
         def opened() -> Bench:
             return Bench(Inventory(open_site(name), keep), target, fetching, stack)
 
+        if stopped := journal.stopped:
+            recovery = _recovery(stopped, opened(), refusal)
+            if not (approve and not refusal and approve(recovery)):
+                return recovery
+        if approve and not refusal:
+            journal.recover()
         bench = opened()
         _refuse_unknown(bench)
         planner, taken_back = Planner(bench), None
@@ -97,6 +101,31 @@ def fix(
         return taken_back
 
 
+def _refusal(root: Path) -> str:
+    """Returns why cudafit may not change this environment. Empty if it may."""
+    if not os.access(root, os.W_OK):
+        return f"{root} is not yours to write in"
+    if is_windows_environment(*DiskTree.around(root)) != (os.name == "nt"):
+        return "only cudafit on the environment's own system can change it"
+    if (root / "conda-meta/frozen").exists():
+        return "conda-meta/frozen marks the environment as one that must not be changed"
+    return ""
+
+
+def _recovery(stopped: Entry, bench: Bench, refusal: str) -> Repair:
+    """Returns the plan to take a stopped fix back."""
+    return Repair(
+        verdict=bench.start.verdict,
+        planned="unknown",
+        stopped=True,
+        changes=reversed_changes(recovery_of(stopped).changes),
+        findings=report_of([bench.start.seen]).findings,
+        environment=bench.inventory.site.name,
+        target=bench.target.name,
+        refusal=refusal,
+    )
+
+
 def _applied(repair: Repair, left: Prospect, trials: tuple[Trial, ...]) -> Repair:
     failed = [replace(t, agrees=False) for t in trials if t.is_conclusive and not t.passed]
     seen = left.seen._replace(faults=[*surprises(failed), *left.seen.faults])
@@ -110,29 +139,6 @@ def _applied(repair: Repair, left: Prospect, trials: tuple[Trial, ...]) -> Repai
     )
 
 
-def undo(name: str | None, target: Target) -> Repair:
-    root, is_own = environment_folder(name)
-    if not is_own:
-        raise CudafitError(f"{root} has no fix to undo: {_SYSTEMS}")
-    journal = Journal(root)
-    with journal.locked(), ExitStack() as stack:
-        changes = journal.recover() or journal.undo()
-        left = Bench(Inventory(open_site(name)), target, Fetching(), stack).start
-    return Repair(
-        verdict=left.verdict,
-        planned=left.verdict,
-        applied=True,
-        undone=True,
-        changes=tuple(
-            Changed(name=row.name, before=row.after, after=row.before, why="the fix is undone")
-            for row in changes
-        ),
-        findings=report_of([left.seen]).findings,
-        environment=left.site.name,
-        target=target.name,
-    )
-
-
 def _apply(
     journal: Journal, planned: Prospect, changes: tuple[Changed, ...], opened: Callable[[], Bench]
 ) -> tuple[Prospect, tuple[Trial, ...]]:
@@ -143,7 +149,7 @@ def _apply(
     with journal.entry() as entry:
         next_step(f"Fetching {counted(sum(bool(row.after) for row in changes), 'package')}")
         lay_out(bench, planned.change, entry / "new")
-        journal.swap(entry, bench.inventory.relative(leaving), changes)
+        journal.swap(entry, bench.inventory.relative(leaving), changes, bench.start.unmet)
         left = opened().start
         for fault in left.faults:
             if any(left.troubles[t] < planned.troubles.get(t, 9) for t in left.troubles_of(fault)):
@@ -163,6 +169,7 @@ def _repair(bench: Bench, planned: Prospect, refusal: str, solver: Solver) -> Re
     change = planned.change
     manifest = steps.for_manifest(bench, change)
     rows = [_with_distance(row, planned, solver) for row in steps.rows(bench, change)]
+    rows = _with_edits(rows, planned)
     return Repair(
         verdict=bench.start.verdict,
         planned=planned.verdict,
@@ -174,8 +181,27 @@ def _repair(bench: Bench, planned: Prospect, refusal: str, solver: Solver) -> Re
             list(steps.actions(bench, change))
         ),
         manifest=fix_of(manifest, os=bench.target.os) if manifest else None,
-        refusal=refusal * bool(change),
+        refusal=refusal if change else "",
+        stays=tuple(f"{name} stays as it is: {why}" for name, why in _staying(planned)),
     )
+
+
+def _staying(planned: Prospect) -> list[tuple[str, str]]:
+    moved = {*planned.change.wheels, *planned.change.records}
+    return [(name, why) for name, why in planned.bench.stays.items() if name not in moved]
+
+
+def _with_edits(rows: list[Changed], planned: Prospect) -> list[Changed]:
+    """Names in each row the files that the user has changed, and that the plan replaces."""
+    change, root = planned.change, planned.bench.inventory.root
+    going = set(map(normalised, (*change.wheels, *change.records)))
+    listed = listed_files(receipts_in(root)) if going else {}
+    places = {name: root / name for name, row in listed.items() if row.packages & going}
+    edited = sorted(edited_files(places, listed))
+    return [
+        replace(row, edited=tuple(n for n in edited if normalised(row.name) in listed[n].packages))
+        for row in rows
+    ]
 
 
 def _with_distance(row: Changed, planned: Prospect, solver: Solver) -> Changed:

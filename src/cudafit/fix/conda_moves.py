@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from cudafit.fix.change import Change
 from cudafit.fix.prospect import Prospect
-from cudafit.index.conda import UnsolvableError, solve_conda, subdir_of
+from cudafit.index.conda import CHANNEL, UnsolvableError, channel_of, solve_conda, subdir_of
 from cudafit.model.text import listing, normalised
 from cudafit.model.versions import dotted, leading_version
 from cudafit.packages.conda import spec_name
@@ -31,14 +31,15 @@ class CondaMoves:
 
     def again(self, package: Contents) -> Change | None:
         name = _name(package)
-        if name in self._now.change.records or self._bench.is_quick:
+        if name in self._now.change.records:
             return None
         return Change(records={name: self._records[name]})
 
     def removal(self, package: Contents) -> Change | None:
         name = _name(package)
         needed = (spec_name(spec) for record in self._records.values() for spec in record.depends)
-        return None if name in needed else Change(records={name: None})
+        is_held = name in map(spec_name, self._bench.conda.pinned)
+        return None if is_held or name in needed else Change(records={name: None})
 
     def other_builds(self, package: Contents) -> Iterator[Change | None]:
         name, version = _name(package), package.conda and package.conda.version
@@ -63,10 +64,12 @@ class CondaMoves:
 
     def solve(self, specs: Sequence[str], moving: Contents | None = None) -> Change | None:
         """Every package stays if that can be; else only those that nothing depends on must."""
-        if self._bench.is_quick:
-            return None
         records, platform = self._records, self._bench.platform
         asked = list(map(spec_name, specs))
+        foreign = {name for name, record in records.items() if channel_of(record) != CHANNEL}
+        self._note_held(asked, foreign)
+        if not foreign.isdisjoint(asked):
+            return None
         next_step(f"Solving for {listing(asked)} on conda-forge")
         needed = {spec_name(spec) for record in records.values() for spec in record.depends}
         virtual = virtual_packages_of(platform, one_gpu_each([self._bench.target]))
@@ -77,6 +80,8 @@ class CondaMoves:
                     virtual,
                     subdir_of(platform),
                     locked=list(records.values()),
+                    pinned=[records[name] for name in foreign],
+                    constraints=self._bench.conda.pinned,
                 )
             except UnsolvableError:
                 continue
@@ -87,12 +92,21 @@ class CondaMoves:
                 if _file(new.get(name)) != _file(records.get(name))
             }
             pips = (p.name for p in self._now.packages.values() if not p.conda)
-            if changed.keys() & {*pips}:
+            if changed.keys() & {*pips, *foreign}:
                 return None
             chosen = tuple(name for name in asked if name in changed)
             why = {name: f"it goes with {listing(chosen)}" for name in changed if name not in asked}
             return Change(records=changed, why=why if chosen else {}, chosen=chosen)
         return None
+
+    def _note_held(self, names: Sequence[str], foreign: set[str]) -> None:
+        """Records why those of these packages that may not move freely are held."""
+        for name in foreign.intersection(names):
+            channel = channel_of(self._records[name])
+            self._bench.stays[name] = f"it is from the channel {channel}, and not from {CHANNEL}"
+        for spec in self._bench.conda.pinned:
+            if spec_name(spec) in names:
+                self._bench.stays[spec_name(spec)] = f"conda-meta/pinned holds it to {spec}"
 
     def _held(self, moving: Contents | None) -> Iterator[str]:
         """Python, what is kept, and each framework but the one that is being moved."""

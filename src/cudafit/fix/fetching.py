@@ -1,22 +1,25 @@
 """Lays out a plan's new files beside the environment, so that the swap needs no network."""
 
-import base64
-import hashlib
+import json
 import os
+import re
+import shutil
 from pathlib import Path
 from posixpath import relpath
 
 from cudafit.files import cache
-from cudafit.files.disk import mapped
 from cudafit.files.staging import remove
 from cudafit.fix.change import Change
 from cudafit.fix.prospect import Bench
+from cudafit.fix.receipts import edited_files, listed_files, package_of, receipts_in
 from cudafit.fix.steps import pin
 from cudafit.index import uv
-from cudafit.index.settings import Settings
+from cudafit.index.session import PackageSource
 from cudafit.model.errors import CudafitError
-from cudafit.packages.distributions import record_rows
+from cudafit.model.text import decoded, normalised
 from cudafit.packages.startup import startup_line
+
+_RELOCATABLE = re.compile(r"(?im)^relocatable *= *true")
 
 
 def lay_out(bench: Bench, change: Change, folder: Path) -> None:
@@ -24,54 +27,78 @@ def lay_out(bench: Bench, change: Change, folder: Path) -> None:
     folder.mkdir()
     if any(change.wheels.values()):
         _install_wheels(bench, change, folder)
-        # uv links files from its cache, so writing over an installed file damages that copy too.
-        if _damaged(folder, bench.inventory.root):
+        # Other installs link to uv's cache, so an edit of one of their files is in there too.
+        if _altered(folder):
             remove(folder)
             with cache.switched_off():
                 _install_wheels(bench, change, folder)
-        if damaged := _damaged(folder, bench.inventory.root):
-            raise CudafitError(f"{damaged.name} is not as its own wheel's record describes it")
-    if any(change.records.values()):
-        bench.conda.lay_out(change.records, folder)
-    for path, (target, _) in change.links.items():
-        link = folder / relpath(path, bench.inventory.prefix)
+    if change.records:
+        bench.conda.lay_out_for_swap(change, folder)
+    for path, (target, package) in change.links.items():
+        link = folder / (name := relpath(path, bench.inventory.prefix))
         link.parent.mkdir(parents=True, exist_ok=True)
         if path.endswith(".pth"):
             link.write_text(startup_line(target), "ascii")
         else:
             link.symlink_to(target)
+        _add_to_receipt(bench, folder, package, name)
 
 
 def _install_wheels(bench: Bench, change: Change, folder: Path) -> None:
-    python = bench.start.seen.artifact.python
+    """Takes each wheel from the source that the plan names, whatever the others have."""
+    python, root = bench.start.seen.artifact.python, bench.inventory.root
     if not python:
         raise CudafitError(f"{bench.inventory.site.name} has no working Python to install for")
-    lines = [
-        " ".join([pin(chosen), *(f"--hash={digest}" for digest in chosen.wheel.digests)])
-        for chosen in change.wheels.values()
-        if chosen and chosen.wheel
-    ]
-    settings = bench.session.settings.overlaid(Settings(find_links=change.pages))
-    uv.install_pins(lines, bench.platform, settings, python, folder)
-    remove(folder / ".lock")
+    lines: dict[PackageSource | None, list[str]] = {}
+    for chosen in filter(None, change.wheels.values()):
+        hashes = (f"--hash={digest}" for digest in (chosen.wheel.digests if chosen.wheel else ()))
+        line = " ".join([pin(chosen), *hashes])
+        lines.setdefault(bench.source_of(chosen, change.pages), []).append(line)
+    settings = root / "pyvenv.cfg"
+    is_relocatable = settings.is_file() and _RELOCATABLE.search(decoded(settings.read_bytes()))
+    # There a script finds Python by a relative path, so the folder must pass for the environment.
+    stand_ins = [settings, Path(python)] if is_relocatable else []
+    places = [folder / (path.parent.resolve() / path.name).relative_to(root) for path in stand_ins]
+    for path, place in zip(stand_ins, places, strict=True):
+        place.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_symlink():
+            place.symlink_to(path.resolve())
+        else:
+            shutil.copy2(path, place)
+    for source, pins in lines.items():
+        only = bench.session.only(source) if source else bench.session.settings
+        if is_relocatable:
+            uv.install_pins(pins, bench.platform, only, str(places[-1]))
+        else:
+            uv.install_pins(pins, bench.platform, only, python, folder)
+    for path in (*places, folder / ".lock"):
+        remove(path)
 
 
-def _damaged(folder: Path, root: Path) -> Path | None:
-    """Only a file that the environment shares with the cache is worth hashing."""
-    for record in folder.glob("[Ll]ib*/**/site-packages/*.dist-info/RECORD"):
-        site = record.parent.parent
-        installed = root / site.relative_to(folder)
-        for name, digest, size in record_rows(record.read_text("utf-8", "replace")):
-            is_code = ".so" in name or name.endswith((".dll", ".pyd"))
-            if not (size and is_code and (path := site / name).is_file()):
-                continue
-            is_shared = (installed / name).exists() and os.path.samefile(path, installed / name)
-            if path.stat().st_size != size or (is_shared and not _has_digest(path, digest)):
-                return path
-    return None
+def _altered(folder: Path) -> bool:
+    listed = listed_files(receipts_in(folder))
+    is_whole = all(os.path.lexists(folder / name) for name in listed)
+    return not is_whole or any(edited_files({name: folder / name for name in listed}, listed))
 
 
-def _has_digest(path: Path, digest: str) -> bool:
-    with mapped(path) as buffer:
-        found = base64.urlsafe_b64encode(hashlib.sha256(buffer).digest()).decode().rstrip("=")
-    return not digest.startswith("sha256=") or digest == f"sha256={found}"
+def _add_to_receipt(bench: Bench, folder: Path, package: str, name: str) -> None:
+    """Lists a file among a package's own, so that it goes when the package is uninstalled."""
+    contents = bench.start.packages.get(package)
+    owner = normalised(contents.conda.name) if contents and contents.conda else package
+    staged, installed = receipts_in(folder), receipts_in(bench.inventory.root)
+    own = [receipt for receipt in staged if package_of(receipt) == owner]
+    own = own or [receipt for receipt in installed if package_of(receipt) == owner]
+    # Where conda installed a wheel's files, its receipt is the one that counts.
+    if not (receipt := min(own, key=lambda name: name.endswith("/RECORD"), default=None)):
+        return
+    text = (installed | staged)[receipt].read_text("utf-8")
+    if receipt.endswith("/RECORD"):
+        text = f"{text.rstrip()}\n{relpath(name, receipt.rsplit('/', 2)[0])},,\n"
+    else:
+        fields = json.loads(text)
+        fields["files"].append(name)
+        paths = fields.setdefault("paths_data", {"paths_version": 1, "paths": []})["paths"]
+        paths.append({"_path": name, "path_type": "softlink"})
+        text = json.dumps(fields, indent=2)
+    (folder / receipt).parent.mkdir(parents=True, exist_ok=True)
+    (folder / receipt).write_text(text, "utf-8")

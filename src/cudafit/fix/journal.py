@@ -1,48 +1,32 @@
 """Swaps files in an environment so that the swap can be taken back, however it was stopped.
 
-Each fix has a numbered folder inside the environment. Its record is written before any file moves,
-and the old files wait beside it under their numbers. Only renames follow, so where each file is
-tells how far the swap came.
+Each fix has a numbered folder inside the environment, which `entry.py` describes. No file that the
+user has changed goes without a copy in `edited/`, which cudafit never empties.
 """
 
 import os
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
-from typing import Literal
 
-import msgspec
-from msgspec import Struct
-
+from cudafit.files.ending import uninterrupted
 from cudafit.files.locks import hold
 from cudafit.files.staging import remove
+from cudafit.fix.entry import Entry, Record
 from cudafit.fix.in_use import refuse_if_in_use
+from cudafit.fix.receipts import digest_of, edited_files, is_receipt, listed_files, receipts_in
+from cudafit.fix.recovery import Recovery, recovery_of
 from cudafit.fix.repair import Changed
 from cudafit.model.errors import CudafitError
-
-FOLDER = ".cudafit-fixes"
-FORMAT = 1
+from cudafit.packages.environment import EDITED_FILES, FIX_DONE, FIX_RECORD, FIXES
 
 _MOST_KEPT = 3
-_RECORD, _DONE = "record.json", "done"
-
-
-class Record(Struct, frozen=True, kw_only=True):
-    """Paths are relative to the environment."""
-
-    format: Literal[1] = 1
-    changes: tuple[Changed, ...]
-    old: tuple[str, ...]
-    """Moved aside, each to `old/` under its place in this list."""
-    new: dict[str, int]
-    """Put in place, with their sizes."""
-    made: tuple[str, ...]
-    """The folders that they took."""
 
 
 class Journal:
     def __init__(self, root: Path) -> None:
-        self._root, self._folder = root, root / FOLDER
+        self._root, self._folder = root, root / FIXES
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -63,127 +47,206 @@ class Journal:
                     self._folder.rmdir()
 
     @property
-    def is_cut_short(self) -> bool:
-        return any((e / _RECORD).exists() and not (e / _DONE).exists() for e in self._entries())
+    def stopped(self) -> Entry | None:
+        """The fix that was stopped in its swap, or is at it now."""
+        return next((e for e in self._entries() if e.has_begun and not e.is_done), None)
+
+    @property
+    def last(self) -> Entry:
+        if not (entries := self._entries()):
+            raise CudafitError(f"{self._root} has no fix to undo")
+        return entries[-1]
 
     def recover(self) -> tuple[Changed, ...]:
-        """Take back what a stopped run had begun, and say what that was."""
+        """Takes back what a stopped run had begun, less what later work rests on. Returns that."""
         changes: tuple[Changed, ...] = ()
-        for entry in reversed(self._entries()):
-            if not (entry / _RECORD).exists():
-                remove(entry)
-            elif not (entry / _DONE).exists():
-                changes += self._take_back(entry).changes
+        with uninterrupted():
+            for entry in reversed(self._entries()):
+                if not entry.has_begun:
+                    remove(entry.folder)
+                elif not entry.is_done:
+                    recovery = recovery_of(entry)
+                    self._settle(entry, recovery)
+                    changes += recovery.changes
         return changes
 
     @contextmanager
     def entry(self) -> Iterator[Path]:
         """Yields a folder for `swap`. Unless the block ends well, the environment is as it was."""
-        entry = self._folder / str(max((int(e.name) for e in self._entries()), default=0) + 1)
+        number = max((int(entry.folder.name) for entry in self._entries()), default=0) + 1
+        folder = self._folder / str(number)
         try:
-            (entry / "old").mkdir(parents=True)
-            yield entry
-            (entry / _DONE).touch()
+            (folder / "old").mkdir(parents=True)
+            yield folder
+            (folder / FIX_DONE).touch()
         except BaseException:
             self.recover()
             raise
-        remove(entry / "new")
+        remove(folder / "new")
         for earlier in self._entries()[:-_MOST_KEPT]:
-            _discard(earlier)
+            self._discard(earlier)
 
-    def swap(self, entry: Path, old: Iterable[str], changes: tuple[Changed, ...]) -> None:
-        """The files below `entry/new` come in, and `old` go."""
-        root, staged = self._root, entry / "new"
-        sources = {self._place(path.relative_to(staged)): path for path in _files_below(staged)}
-        replaced = (name for name in sources if os.path.lexists(root / name))
+    def swap(
+        self,
+        folder: Path,
+        old: Iterable[str],
+        changes: tuple[Changed, ...],
+        unmet: Collection[tuple[str, str]] = (),
+    ) -> None:
+        """Moves `old` aside, and puts the files below `folder/new` in place."""
+        root, entry = self._root, Entry(self._root, folder)
+        # An installer knows a package by its receipt, so that is there only while the rest is.
+        new = sorted(self._staged(entry), key=_describes_a_package)
+        replaced = (name for name in new if os.path.lexists(root / name))
         old = list(dict.fromkeys([*old, *replaced]))
         old = list(dict.fromkeys([*old, *self._bytecode(old)]))
+        old.sort(key=_describes_a_package, reverse=True)
         refuse_if_in_use(root, old)
-        folders = sorted(_folders_of(sources))
+        self._keep_users(old, new)
+        folders = sorted(_folders_of(new))
         record = Record(
             changes=changes,
             old=tuple(old),
-            new={name: path.lstat().st_size for name, path in sources.items()},
+            new={name: entry.staged(name).lstat().st_size for name in new},
             made=tuple(name for name in folders if not (root / name).is_dir()),
+            digests={name: digest_of(entry.staged(name)) for name in new},
+            unmet=tuple(sorted(unmet)),
         )
-        _write(entry / _RECORD, msgspec.json.encode(record))
-        for number, name in enumerate(record.old):
-            os.rename(root / name, entry / "old" / str(number))
-        for name in record.made:
-            (root / name).mkdir()
-        for name, source in sources.items():
-            os.rename(source, root / name)
+        entry.write(record)
+        for number, name in enumerate(old):
+            os.rename(root / name, folder / "old" / str(number))
+            if _describes_a_package(name):
+                self._remove_empty(filter(_describes_a_package, _folders_of([name]) - {*folders}))
+        for name in new:
+            _move(entry.staged(name), root / name)
         # Python would import an empty folder as a package.
-        self._remove_empty(_folders_of(record.old).difference(folders))
+        self._remove_empty(_folders_of(old).difference(folders))
 
     def undo(self) -> tuple[Changed, ...]:
-        """Of the last fix, unless the environment has moved on since."""
-        if not (entries := self._entries()):
-            raise CudafitError(f"{self._root} has no fix to undo")
-        record = _read(entries[-1])
-        if changed := next(self._changed_since(record), None):
+        """Takes back the last fix, unless one of its files has changed since."""
+        entry = self.last
+        if changed := next(self._changed_since(entry), None):
             raise CudafitError(
                 f"{self._root / changed} has changed since the fix, so undoing it would mix or "
-                f"lose files; to forget the fix, remove {entries[-1]}"
+                f"lose files; to forget the fix, remove {entry.folder}"
             )
-        refuse_if_in_use(self._root, record.new)
-        (entries[-1] / _DONE).unlink()
-        return self._take_back(entries[-1]).changes
+        refuse_if_in_use(self._root, entry.record.new)
+        with uninterrupted():
+            # Should this be killed, what was installed before now is no work to respect.
+            os.utime(entry.folder / FIX_RECORD)
+            (entry.folder / FIX_DONE).unlink()
+            self._take_back(entry)
+        return entry.record.changes
 
-    def _changed_since(self, record: Record) -> Iterator[str]:
-        for name, size in record.new.items():
-            path = self._root / name
-            if os.path.lexists(path):
-                yield from [name] * (path.lstat().st_size != size and not name.endswith(".pyc"))
-            elif name.endswith(".dist-info/RECORD") or name.startswith("conda-meta/"):
-                yield name
+    def _changed_since(self, entry: Entry) -> Iterator[str]:
+        record, root = entry.record, self._root
+        yield from entry.edited(record.new)
+        yield from (name for name in record.new if is_receipt(name) and not (root / name).exists())
         others = set(record.old).difference(record.new, record.made)
-        taken = (name for name in sorted(others) if os.path.lexists(self._root / name))
+        taken = (name for name in sorted(others) if os.path.lexists(root / name))
         yield from (name for name in taken if not name.endswith(".pyc"))
 
-    def _take_back(self, entry: Path) -> Record:
+    def _settle(self, entry: Entry, recovery: Recovery) -> None:
+        root, placed = self._root, set(entry.placed)
+        if recovery.is_complete:
+            (entry.folder / FIX_DONE).touch()
+            return
+        going = [name for name in placed if name not in recovery.staying or name in recovery.stale]
+        stale_old = {name: root / name for name in recovery.stale if name not in placed}
+        # The user may have made a file where an old one is to come back.
+        returning = (n for n in entry.aside if n not in placed and n not in recovery.staying)
+        in_the_way = (n for n in returning if (root / n).is_file() and not n.endswith(".pyc"))
+        users = [*entry.edited(going), *edited_files(stale_old, entry.old_files), *in_the_way]
+        self._keep({name: root / name for name in users})
+        for name in (*recovery.stale, *self._bytecode(recovery.stale)):
+            remove(root / name)
+        self._take_back(entry, recovery.staying)
+
+    def _take_back(self, entry: Entry, staying: Collection[str] = ()) -> None:
         """It may be stopped and begun again at any point."""
-        record, root = _read(entry), self._root
-        waiting = set(os.listdir(entry / "old"))
-        aside = {name: str(n) for n, name in enumerate(record.old) if str(n) in waiting}
-        in_place = set(record.old) - aside.keys()
-        new = [name for name in record.new if name not in in_place]
-        for name in (*new, *(name for name in self._bytecode(new) if name not in in_place)):
-            with suppress(FileNotFoundError, NotADirectoryError):
+        record, root = entry.record, self._root
+        new = [name for name in reversed(entry.placed) if name not in staying]
+        unmoved = set(record.old).difference(entry.aside)
+        for name in self._bytecode(new):
+            if name not in unmoved and name not in record.new:
                 (root / name).unlink()
+        for name in filter(lambda name: os.path.lexists(root / name), new):
+            _move(root / name, entry.staged(name))
         caches = {f"{folder}/__pycache__" for folder in record.made}
         self._remove_empty({*record.made, *caches})
-        for folder in sorted(_folders_of(aside)):
-            (root / folder).mkdir(exist_ok=True)
-        for name, number in aside.items():
-            os.replace(entry / "old" / number, root / name)
-        _discard(entry)
-        return record
+        for name, path in reversed(entry.aside.items()):
+            if name not in staying:
+                _move(path, root / name)
+        self._remove_empty(_folders_of(staying))
+        self._discard(Entry(root, entry.folder))
 
-    def _place(self, name: Path) -> str:
-        """Where lib64 is a link to lib, a file for the one lands in the other."""
-        folder = Path(os.path.realpath(self._root / name.parent))
-        if not folder.is_relative_to(self._root):
-            raise CudafitError(f"{self._root / name.parent} leads out of the environment")
-        return (folder / name.name).relative_to(self._root).as_posix()
+    def _discard(self, entry: Entry) -> None:
+        """Without its record, the rest is only left over."""
+        if entry.has_begun and entry.record.format == 1:
+            # Format 1 made no copies at the swap.
+            edited = edited_files(entry.aside, entry.old_files)
+            self._keep({name: entry.aside[name] for name in edited})
+        (entry.folder / FIX_RECORD).unlink(missing_ok=True)
+        remove(entry.folder)
 
-    def _bytecode(self, names: Iterable[str]) -> Iterator[str]:
+    def _keep_users(self, old: Collection[str], new: Collection[str]) -> None:
+        """Copies the files that the user has changed, and those of no package that are replaced."""
+        listed = listed_files(receipts_in(self._root))
+        places = {name: self._root / name for name in old}
+        unlisted = places.keys() & set(new) - listed.keys()
+        own = (name for name in unlisted if places[name].is_file() and not name.endswith(".pyc"))
+        self._keep({name: places[name] for name in (*edited_files(places, listed), *own)})
+
+    def _keep(self, files: Mapping[str, Path]) -> None:
+        for name, path in files.items():
+            copy = self._root / EDITED_FILES / digest_of(path)[:8] / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.unlink(missing_ok=True)
+            shutil.copy2(path, copy, follow_symlinks=False)
+
+    def _staged(self, entry: Entry) -> Iterator[str]:
+        """Yields the staged files by their true places. Where lib64 is a link, that is in lib."""
+        top = entry.staged("")
+        for path in list(_files_below(top)):
+            name = path.relative_to(top)
+            folder = Path(os.path.realpath(self._root / name.parent))
+            if not folder.is_relative_to(self._root):
+                raise CudafitError(f"{self._root / name.parent} leads out of the environment")
+            place = (folder / name.name).relative_to(self._root)
+            if place != name:
+                _move(path, top / place)
+            yield place.as_posix()
+
+    def _bytecode(self, names: Iterable[str]) -> list[str]:
         stems: dict[str, set[str]] = {}
         for folder, _, name in (n.rpartition("/") for n in names if n.endswith(".py")):
             stems.setdefault(f"{folder}/__pycache__".lstrip("/"), set()).add(name[:-3])
-        for cache, own in stems.items():
-            if (self._root / cache).is_dir() and not (self._root / cache).is_symlink():
-                found = os.listdir(self._root / cache)
-                yield from (f"{cache}/{name}" for name in found if name.partition(".")[0] in own)
+        return [
+            f"{cache}/{name}"
+            for cache, own in stems.items()
+            if (self._root / cache).is_dir() and not (self._root / cache).is_symlink()
+            for name in os.listdir(self._root / cache)
+            if name.partition(".")[0] in own
+        ]
 
     def _remove_empty(self, folders: Iterable[str]) -> None:
         for folder in sorted(folders, reverse=True):
             with suppress(OSError):
                 (self._root / folder).rmdir()
 
-    def _entries(self) -> list[Path]:
+    def _entries(self) -> list[Entry]:
         numbered = (path for path in self._folder.glob("[0-9]*") if path.name.isdecimal())
-        return sorted(numbered, key=lambda path: int(path.name))
+        return [Entry(self._root, path) for path in sorted(numbered, key=lambda p: int(p.name))]
+
+
+def _describes_a_package(name: str) -> bool:
+    return ".dist-info" in name or name.startswith("conda-meta/")
+
+
+def _move(source: Path, place: Path) -> None:
+    if not place.parent.is_dir():
+        place.parent.mkdir(parents=True)
+    os.replace(source, place)
 
 
 def _files_below(folder: Path) -> Iterator[Path]:
@@ -195,31 +258,3 @@ def _files_below(folder: Path) -> Iterator[Path]:
 def _folders_of(names: Iterable[str]) -> set[str]:
     parents = {name.rpartition("/")[0] for name in names}
     return {str(p) for parent in parents for p in PurePosixPath(parent, "_").parents} - {"."}
-
-
-def _write(path: Path, data: bytes) -> None:
-    with open(unfinished := path.with_suffix(".part"), "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    unfinished.rename(path)
-
-
-def _read(entry: Path) -> Record:
-    try:
-        record = msgspec.json.decode((entry / _RECORD).read_bytes(), type=Record)
-    except msgspec.DecodeError as error:
-        raise CudafitError(
-            f"{entry / _RECORD} is not a record of format {FORMAT} ({error}); "
-            "a newer cudafit may read it"
-        ) from None
-    names = (*record.old, *record.new, *record.made)
-    if any(Path(name).anchor or ".." in Path(name).parts for name in names):
-        raise CudafitError(f"{entry / _RECORD} names a file outside the environment")
-    return record
-
-
-def _discard(entry: Path) -> None:
-    """Without its record, the rest is only left over."""
-    (entry / _RECORD).unlink(missing_ok=True)
-    remove(entry)

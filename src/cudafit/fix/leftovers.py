@@ -1,11 +1,11 @@
 """What remains after a plan, with only those remedies that the plan has not ruled out."""
 
 from cudafit.checking import report_of
-from cudafit.fix.planning import is_mendable
 from cudafit.fix.prospect import Prospect
 from cudafit.model.faults import Cured, Fault, Importable, Library
 from cudafit.model.findings import Finding
-from cudafit.model.remedies import Install, Remedy, Remove, in_shell
+from cudafit.model.remedies import Install, Remedy, in_shell
+from cudafit.remedies.fix_command import changes_packages, is_mendable
 from cudafit.remedies.proposals import propose
 from cudafit.rules.gpu.use import package_uses_cuda
 
@@ -13,7 +13,7 @@ _NO_PLAN = "No change of this environment's packages is enough"
 
 
 def findings_of(left: Prospect) -> tuple[Finding, ...]:
-    return report_of([left.seen], lambda fault: untried(left, fault)).findings
+    return report_of([left.seen], lambda fault, *_: untried(left, fault)).findings
 
 
 def untried(left: Prospect, fault: Fault) -> tuple[Remedy, ...]:
@@ -42,23 +42,8 @@ def _why_not(left: Prospect, name: str) -> str:
     return f"{_NO_PLAN}{', with what --keep holds' * bool(kept)}: {way}"
 
 
-def changes_packages(remedy: Remedy) -> bool:
-    """Here, and from published files."""
-    return any(
-        action.manager != "apt"
-        and not (isinstance(action, Install) and (action.aside or _builds(action)))
-        for action in remedy.actions
-        if isinstance(action, Install | Remove)
-    )
-
-
 def _was_tried(remedy: Remedy, left: Prospect) -> bool:
     """A build on a site that did not answer was not."""
     installs = [action for action in remedy.actions if isinstance(action, Install)]
     is_unseen = any(i.index for i in installs) and not left.bench.has_seen_sites
-    is_condas = any(i.manager == "conda" for i in installs) and left.bench.is_quick
-    return changes_packages(remedy) and not (is_unseen or is_condas)
-
-
-def _builds(install: Install) -> bool:
-    return install.way in ("from-source", "editable") or not install.specs
+    return changes_packages(remedy) and not is_unseen

@@ -11,6 +11,7 @@ from cudafit.facts.libraries import family_of as library_of_file
 from cudafit.fix.change import Change
 from cudafit.fix.conda_moves import CondaMoves
 from cudafit.fix.dll_folders import shown_folders
+from cudafit.fix.origins import is_well_known
 from cudafit.fix.prospect import Prospect
 from cudafit.fix.releases import (
     contemporaries,
@@ -34,7 +35,7 @@ from cudafit.model.faults import (
     is_blocking,
 )
 from cudafit.model.remedies import Install, SetVariable
-from cudafit.packages.declared import needs
+from cudafit.packages.declared import Need, needs
 from cudafit.packages.site import Contents
 from cudafit.remedies.proposals import propose
 from cudafit.remedies.situation import Situation
@@ -237,7 +238,18 @@ class Moves:
         declared = needs(packages, self._now.bench.platform, [self._package.name])
         unmet = [need for need in declared if not need.is_met(packages)]
         # Pure Python has no part in a fault of binaries, and may be off its pin on purpose.
-        return [n.requirement for n in unmet if n.name not in packages or packages[n.name].binaries]
+        return [
+            need.requirement
+            for need in unmet
+            if (packages[need.name].binaries if need.name in packages else self._may_add(need))
+        ]
+
+    def _may_add(self, need: Need) -> bool:
+        """What a private package requires may be private too, and its name a stranger's."""
+        if is_well_known(need.name):
+            return True
+        package = self._now.bench.start.packages.get(need.holder)
+        return package is None or self._solver.is_public(package)
 
     def _installs(self) -> Iterator[Install]:
         """What would be advised for this fault alone."""

@@ -10,17 +10,12 @@ from cudafit.fix.prospect import Bench, Prospect, Trouble
 from cudafit.fix.solving import Solver, is_framework
 from cudafit.model.faults import BuiltFor, Fault, GpuBuild, Intact, is_blocking
 from cudafit.model.findings import SEVERITIES, VERDICTS
+from cudafit.remedies.fix_command import is_mendable
 from cudafit.resolve.budget import next_step
 from cudafit.rules.gpu.use import package_uses_cuda
 
 _MOST_JUDGED = 80
 _MOST_NESTED = 4
-
-
-def is_mendable(fault: Fault) -> bool:
-    return (fault.behind or fault).need is not None and (
-        is_blocking(fault) or has_trait(fault.cause, "fix-mends")
-    )
 
 
 class Planner:

@@ -9,15 +9,16 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from cudafit.checking import Accepted, Assessment, assess
+from cudafit.checking import Assessment, assess
 from cudafit.files.zip_reading import Archive
 from cudafit.fix.change import Change
 from cudafit.fix.conda import CondaPrefix
 from cudafit.fix.inventory import Inventory
+from cudafit.fix.origins import Origins
 from cudafit.host.choose import running
 from cudafit.index.platform import Platform
 from cudafit.index.selection import Chosen
-from cudafit.index.session import Session
+from cudafit.index.session import PackageSource, Session
 from cudafit.inputs.fetching import Fetching
 from cudafit.inputs.remote import open_session, read_wheels
 from cudafit.model.binary import CUT_SHORT
@@ -101,23 +102,16 @@ class Bench:
     """Judges changes of one environment for one target, each once."""
 
     def __init__(
-        self,
-        inventory: Inventory,
-        target: Target,
-        fetching: Fetching,
-        scratch: ExitStack,
-        accepted: Accepted = frozenset(),
-        *,
-        patience: float | None = None,
+        self, inventory: Inventory, target: Target, fetching: Fetching, scratch: ExitStack
     ) -> None:
-        """With `patience`, it waits only so long for an index, and leaves conda's slow packages."""
-        self._patience, self.is_quick = patience, patience is not None
         self.has_seen_sites = False
         self.inventory, self.fetching = inventory, fetching
         self.target = running(target, inventory.site.search.os)
-        self._scratch, self._accepted = scratch, accepted
+        self._scratch = scratch
         self.refuted: set[object] = set()
         """The keys of changes that were made and taken back, since an import still failed."""
+        self.stays: dict[str, str] = {}
+        """The packages that a plan would have moved and may not, each with the reason."""
         self._judged: dict[object, Prospect] = {}
         self.start = self._prospect(Change(), inventory.site)
         self.in_the_end = self.start
@@ -125,12 +119,26 @@ class Bench:
 
     @cached_property
     def session(self) -> Session:
-        session = open_session(self.fetching)
-        return session if self._patience is None else session.impatient(self._patience)
+        return open_session(self.fetching)
 
     @cached_property
     def platform(self) -> Platform:
         return self.inventory.platform(self.target)
+
+    @cached_property
+    def origins(self) -> Origins:
+        return Origins(self.inventory, self.session, self.platform)
+
+    def source_of(self, chosen: Chosen, pages: Sequence[str]) -> PackageSource | None:
+        """Returns what lists a wheel of a plan. None for one that is named by its address."""
+        if chosen.source:
+            return None
+        if private := self.origins.private_source(chosen.name):
+            return private
+        session = self.session
+        flat = (PackageSource(session.logins.learn(page), True) for page in pages)
+        sources = (*flat, *session.sources(chosen.name))
+        return next((s for s in sources if chosen.wheel in session.links_at(s, chosen.name)), None)
 
     @cached_property
     def conda(self) -> CondaPrefix:
@@ -170,11 +178,11 @@ class Bench:
         )
 
     def _prospect(self, change: Change, site: Site) -> Prospect:
-        artifact = assemble(site)
+        artifact = replace(assemble(site), has_stopped_fix=False)  # `fix` says that itself
         if change:
             # Kernel names would have to be fetched, and no verdict rests on them.
             artifact = replace(artifact, kernel_names=lambda file, groups: [])
-        return Prospect(change, site, assess(artifact, self.target, self._accepted), self)
+        return Prospect(change, site, assess(artifact, self.target), self)
 
 
 def with_variables(settings: Sequence[SetVariable]) -> dict[str, str]:

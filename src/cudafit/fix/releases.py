@@ -9,8 +9,9 @@ from packaging.version import Version
 from cudafit.facts.frameworks import frameworks
 from cudafit.facts.variants import families
 from cudafit.fix.change import Change
+from cudafit.fix.origins import release_of
 from cudafit.fix.prospect import Prospect
-from cudafit.fix.solving import Solver, release_of
+from cudafit.fix.solving import Solver
 from cudafit.index.offers import contemporary
 from cudafit.index.requirements import Wanted
 from cudafit.model.faults import Fault, GpuBuild
@@ -39,7 +40,7 @@ def other_releases(
         yield solver.solve(now, [_exactly(name, build, versions)], moving=[name])
     if is_own(fault.cause) and (targets := _targets(now)):
         # The fault is in the wheel itself, so most releases can be ruled out without solving.
-        session = now.bench.session.under(solver.settings(pages))
+        session = now.bench.session.under(solver.settings(pages, [name]))
         held = [n.requirement for n in now.needs if n.name == name and n.is_met(now.packages)]
         attempt = Attempt(Wanted([Requirement(name)], held), session, now.bench.platform, targets)
         if (limits := attempt.narrowed(name, ())) is None:

@@ -16,6 +16,10 @@ class Changed(Struct, frozen=True, kw_only=True):
     """Of its download, in bytes, where that is known."""
     skipped: int = 0
     """How many releases lie between the two versions."""
+    source: str = ""
+    """Where the new release comes from, unless that is the default index."""
+    edited: tuple[str, ...] = ()
+    """Its files that differ from what was installed. `.cudafit-fixes/edited` gets copies."""
 
 
 class Repair(Struct, frozen=True, kw_only=True):
@@ -46,3 +50,7 @@ class Repair(Struct, frozen=True, kw_only=True):
     """Something was imported after the changes, and every import worked."""
     undone: bool = False
     """The changes are those of an earlier fix, reversed."""
+    stopped: bool = False
+    """An earlier fix was stopped. The changes are those that take it back."""
+    stays: tuple[str, ...] = ()
+    """A sentence for each package that a plan may not move, with the reason."""

@@ -6,29 +6,29 @@ is therefore never taken for a stranger's of the same name.
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from posixpath import join
 
 from packaging.requirements import Requirement
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from cudafit.facts.frameworks import framework_of, frameworks
-from cudafit.facts.variants import families
 from cudafit.files.staging import scratch_folder
 from cudafit.fix.change import Change
+from cudafit.fix.origins import Origin, release_of
 from cudafit.fix.prospect import Bench, Prospect
 from cudafit.index import uv
 from cudafit.index.links import IndexFile
-from cudafit.index.offers import Offer, installable
+from cudafit.index.offers import Offer, installable, offers
 from cudafit.index.pins import Pin, parsed_pins, write_stand_in
 from cudafit.index.selection import Chosen, Resolver
+from cudafit.index.session import Session
 from cudafit.index.settings import Settings
-from cudafit.index.urls import local_path
+from cudafit.index.urls import local_path, without_login
 from cudafit.model.text import listing
 from cudafit.packages.declared import allows, needs
 from cudafit.packages.distributions import installed_name
-from cudafit.packages.planned import wheel_record
 from cudafit.packages.site import Contents
 from cudafit.packages.wheel import wheels_site
 from cudafit.resolve.budget import next_step
@@ -41,13 +41,6 @@ def is_framework(name: str) -> bool:
     """One that users choose, as against Triton and the like, which come with another."""
     row = frameworks().get(framework_of(name) or "")
     return bool(family_of(name) or (row and not (row.serves or row.variant_follows)))
-
-
-def release_of(package: Contents) -> Version:
-    try:
-        return Version(package.version)
-    except InvalidVersion:
-        return Version("0")
 
 
 class Solver:
@@ -73,22 +66,52 @@ class Solver:
             for option in options_for(Requirement(package.name))
             if option.label == label and option.variant.page
         ]
-        sources = self.sites.sources(options, self.resolver(())) if options else ()
+        main = Resolver(self._bench.session, self._bench.platform) if options else None
+        sources = self.sites.sources(options, main) if main else ()
         return tuple(page for source in sources if source for page in source.pages)
 
     def pages(self, now: Prospect) -> tuple[str, ...]:
         has_moved = any(map(family_of, now.change.wheels))
         return now.change.pages if has_moved else self.own_pages
 
-    def settings(self, pages: tuple[str, ...]) -> Settings:
-        return self._bench.session.settings.overlaid(Settings(find_links=pages))
+    def settings(self, pages: tuple[str, ...], names: Iterable[str] = ()) -> Settings:
+        """Returns the user's settings with these pages, and with the origins of these packages."""
+        session = self._bench.session
+        private = {name: s for name in names if (s := self._bench.origins.private_source(name))}
+        urls = {name: session.logins.applied(source.url) for name, source in private.items()}
+        flat = (url for name, url in urls.items() if private[name].is_flat)
+        own = tuple((name, url) for name, url in urls.items() if not private[name].is_flat)
+        return session.settings.overlaid(Settings(find_links=(*pages, *flat), own_indexes=own))
 
     def resolver(self, pages: tuple[str, ...]) -> Resolver:
+        """Returns one that sees, of each installed package, only the files of its origin."""
         if pages not in self._resolvers:
-            session = self._bench.session
-            session = session.under(self.settings(pages)) if pages else session
-            self._resolvers[pages] = Resolver(session, self._bench.platform)
+            session = self._bench.session.under(self.settings(pages))
+            links = partial(self._links, session, {*map(without_login, pages)})
+            self._resolvers[pages] = Resolver(session, self._bench.platform, links)
         return self._resolvers[pages]
+
+    def _links(self, session: Session, pages: set[str], name: str) -> list[IndexFile]:
+        origins, package = self._bench.origins, self._bench.start.packages.get(name)
+        if package is None:
+            return session.links(name)
+        if not (origin := self._origin(package)):
+            return []
+        if origin.source:
+            return self._bench.session.links_at(origin.source, name)
+        return session.links(name, lambda source: source.url in pages or origins.is_public(source))
+
+    def _origin(self, package: Contents) -> Origin | None:
+        """Notes why a package stays, if it has none."""
+        if not self._inventory.is_replaceable(package):
+            return None
+        pages = self.own_pages if release_of(package).local else ()
+        if not (origin := self._bench.origins.of(package, pages)):
+            self._bench.stays[package.name] = (
+                "no index that cudafit knows has a wheel with its files; "
+                "if it is a private package, name its index with --index-url"
+            )
+        return origin
 
     def wheels_of(self, name: str, pages: tuple[str, ...]) -> list[Offer]:
         offered = installable(self.resolver(pages).offered(name), self._bench.platform)
@@ -98,48 +121,26 @@ class Solver:
         """The very wheel that it was installed from, if that can still be had."""
         if not self._inventory.is_pips(package) or package.name in now.change.wheels:
             return None
-        pages = self.pages(now)
-        link = self._published(package, pages)
-        if package.origin:
-            path = local_path(package.origin.url)
-            link = IndexFile.of_url(package.origin.url) if not path or path.is_file() else link
-        if not link:
+        path = local_path(package.origin.url) if package.origin else None
+        if package.origin and (not path or path.is_file()):
+            link = IndexFile.of_url(package.origin.url)
+            chosen = Chosen(package.name, package.version, link, source=link)
+        elif (origin := self._origin(package)) and origin.wheel:
+            chosen = Chosen(package.name, package.version, origin.wheel)
+        else:
             return None
-        chosen = Chosen(
-            package.name, package.version, link, source=link if package.origin else None
-        )
-        return Change({package.name: chosen}, pages=pages)
+        return Change({package.name: chosen}, pages=self.pages(now))
+
+    def is_public(self, package: Contents) -> bool:
+        origin = self._origin(package)
+        return origin is not None and origin.source is None
 
     def may_move(self, now: Prospect, name: str) -> bool:
-        """Not what was built from source, or came from somewhere that the index does not know."""
-        package = now.packages.get(name)
+        """Whether a package is not held by --keep, and its origin is known."""
+        package = self._bench.start.packages.get(name)
         if package is None or name in self._inventory.kept:
             return package is None
-        if not self._inventory.is_replaceable(package):
-            return False
-        release, pages = release_of(package), self.pages(now)
-        if release.local and (family_of(name) or _is_companion(name)):
-            is_a_build = not (release.is_prerelease or release.local.startswith("git"))
-            return is_a_build and bool(self.wheels_of(name, pages))
-        return self._published(package, pages) is not None
-
-    def _published(self, package: Contents, pages: tuple[str, ...]) -> IndexFile | None:
-        """The index's wheel of its release, unless that is not what is installed."""
-        offers = self.wheels_of(package.name, pages)
-        link = next((o.link for o in offers if o.version == release_of(package)), None)
-        # A wheel that was built here is tagged `linux`. So are a few published ones, inside.
-        is_plain = package.platforms and all(p.startswith("linux_") for p in package.platforms)
-        if not (link and is_plain) or package.framework:
-            return link
-        (archive,) = self._bench.read([Chosen(package.name, package.version, link)], ())
-        rows = wheel_record(archive)
-        sizes = {size for name, _, size in rows if f"/{name}" in archive.reading.binaries}
-        is_planned = not package.installer
-        return (
-            link
-            if is_planned or sizes <= {*self._inventory.recorded(package.name).values()}
-            else None
-        )
+        return self._origin(package) is not None
 
     def solve(
         self,
@@ -216,6 +217,8 @@ class _Question:
         self._solver, self._now, self._wants = solver, now, wants
         self._moving, self._replacing, self._limits, self._pages = moving, replacing, limits, pages
         self._resolver = solver.resolver(pages)
+        self._elsewhere: list[str] = []
+        """Constraints that rule out the releases which only another source has."""
 
     def answer(self, free: set[str]) -> Change | None:
         """A package whose own needs the answer would break is asked about too, and so follows."""
@@ -227,6 +230,11 @@ class _Question:
             if held := {p.name for p in changed if not self._solver.may_move(now, p.name)}:
                 free = free - held
                 continue
+            if strays := [pin for pin in changed if not self._is_offered(pin)]:
+                self._elsewhere += (self._only_of_its_origin(pin) for pin in strays)
+                private = (p.name for p in strays if now.bench.origins.private_source(p.name))
+                followers += (name for name in private if name not in followers)
+                continue
             files = now.bench.session.each(self._resolver.file_of, changed)
             gone = set(self._replacing) - {pin.name for pin in pins}
             step = Change({**{f.name: f for f in files}, **dict.fromkeys(gone)}, pages=self._pages)
@@ -237,6 +245,16 @@ class _Question:
                 return None
             followers += sorted(broken)
         return None
+
+    def _is_offered(self, pin: Pin) -> bool:
+        return Version(pin.version) in {offer.version for offer in self._resolver.offered(pin.name)}
+
+    def _only_of_its_origin(self, pin: Pin) -> str:
+        """Returns a constraint against this release, and the others that its origin lacks."""
+        own = {offer.version for offer in self._resolver.offered(pin.name)}
+        anywhere = (o.version for o in offers(pin.name, self._now.bench.session.links(pin.name)))
+        others = {Version(pin.version), *anywhere} - own
+        return pin.name + ",".join(f"!={version}" for version in sorted(others))
 
     def _differs(self, pin: Pin) -> bool:
         there = self._now.packages.get(pin.name)
@@ -261,11 +279,12 @@ class _Question:
         }
         return replace(step, why=why, chosen=tuple(asked or step.wheels))
 
-    def _compile(self, free: set[str], followers: Iterable[str]) -> list[Pin] | None:
+    def _compile(self, free: set[str], followers: Sequence[str]) -> list[Pin] | None:
         now = self._now
         met = (need for need in now.needs if need.holder not in free and need.is_met(now.packages))
         standing = self._resolver.standing_constraints(self._wants)
         constraints = [
+            *self._elsewhere,
             *(f"{need.name}{need.specifier}" for need in met if need.name in free),
             *(str(c) for c in standing if c.name in free or c.name not in now.packages),
             *(str(c) for c in self._limits if c.name in free or c.name not in now.packages),
@@ -277,7 +296,9 @@ class _Question:
                 lines = uv.compile_pins(
                     [*map(str, self._wants), *followers],
                     now.bench.platform,
-                    self._solver.settings(self._pages),
+                    self._solver.settings(
+                        self._pages, [*(r.name for r in self._wants), *followers]
+                    ),
                     constraints=constraints,
                     preferred=[f"{package.name}=={release_of(package)}" for package in preferred],
                 )
@@ -293,7 +314,3 @@ def _held(folder: Path, package: Contents) -> str:
     extras = [line for line in package.requirements if "extra" in line.partition(";")[2]]
     wheel = write_stand_in(folder, package.name, release_of(package), extras)
     return f"{package.name} @ {wheel.as_uri()}"
-
-
-def _is_companion(name: str) -> bool:
-    return any(name in family.companions for family in families().values())

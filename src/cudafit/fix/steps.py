@@ -30,9 +30,8 @@ def rows(bench: Bench, change: Change) -> list[Changed]:
     for name, chosen in change.wheels.items():
         before, size = there[name].version if name in there else None, _size(chosen)
         after = chosen and chosen.version
-        found.append(
-            Changed(name=name, before=before, after=after, why=change.why[name], size=size)
-        )
+        row = Changed(name=name, before=before, after=after, why=change.why[name], size=size)
+        found.append(replace(row, source=_source(bench, chosen, change)) if chosen else row)
     for name, record in change.records.items():
         old = bench.conda.installed.get(name)
         is_rebuilt = old and record and old.version == record.version and old.build != record.build
@@ -57,6 +56,19 @@ def rows(bench: Bench, change: Change) -> list[Changed]:
     return sorted(found, key=lambda row: row.name not in change.chosen)
 
 
+def _source(bench: Bench, chosen: Chosen, change: Change) -> str:
+    source = bench.source_of(chosen, change.pages)
+    url = source.url if source else chosen.wheel.url if chosen.wheel else ""
+    return "" if url == bench.session.default_index else redacted(url)
+
+
+def _by_hand(bench: Bench, chosen: Chosen) -> str:
+    """An installer would take a stranger's package of this name as soon as the private one."""
+    if chosen.wheel and bench.origins.private_source(chosen.name):
+        return f"{chosen.name} @ {chosen.wheel.url}"
+    return pin(chosen)
+
+
 def _size(chosen: Chosen | None) -> int | None:
     return chosen.wheel.size if chosen and chosen.wheel else 0
 
@@ -77,7 +89,7 @@ def actions(bench: Bench, change: Change) -> Iterator[Action]:
         yield Remove("conda", gone, python)
     if records := [f"{n}={r.version}={r.build}" for n, r in change.records.items() if r]:
         yield Install("conda", tuple(records), python, "again")
-    if pins := tuple(pin(chosen) for chosen in change.wheels.values() if chosen):
+    if pins := tuple(_by_hand(bench, chosen) for chosen in change.wheels.values() if chosen):
         index = bench.fetching.index_url and redacted(bench.fetching.index_url)
         has_builds = any("+" in text for text in pins)
         pages = tuple(map(redacted, change.pages)) * has_builds

@@ -3,6 +3,7 @@
 The text may hold much else, as a bug report does, so only those programs' own lines count.
 """
 
+import csv
 import re
 from collections.abc import Iterator
 
@@ -10,7 +11,7 @@ from cudafit.host.gpu_names import identify, recognise
 from cudafit.host.target_file import completed
 from cudafit.model.errors import CudafitError
 from cudafit.model.target import Gpu, Target
-from cudafit.model.text import listing, pasted_lines, printable
+from cudafit.model.text import listing, pasted_lines, printable, shortened
 
 _VERSION = r"([0-9]{3}\.[0-9]+(?:\.[0-9]+)?)"
 _DRIVER = re.compile(
@@ -27,6 +28,9 @@ _LISTED = re.compile(r"(?:^|^GPU models and configuration *: *)GPU ([0-9]+): (.+
 _ROW = re.compile(
     r"\| +([0-9]+) +(\S[^|]*?) +(?:On|Off|N/A|TCC|WDDM|MCDM) *\| *(?:[0-9A-Fa-f]+:|N/A)"
 )
+_BUS = re.compile(r"\|[^|]*\| *[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:")
+_PROMPT = re.compile(r"[$#>] |[$#>:]$")
+_MAX_BESIDE_NAMES = 20
 _PRODUCT = re.compile(r"^Product Name +: (.+)")
 _BRAND = re.compile(r"(NVIDIA|Tesla|GeForce|Quadro|GRID|TITAN) ")
 
@@ -35,9 +39,9 @@ def pasted_target(text: str) -> Target | None:
     """None if the text lists no GPU. A name that settles no chip is an error."""
     lines = [line for line in pasted_lines(text) if line]
     rows = list(_csv_rows(lines))
-    # The table comes last, since it cuts names short.
-    gpus = _queried(rows) or _listed(lines) or _detailed(lines) or _tabled(lines)
-    if not gpus:
+    # The form that shows most GPUs counts. The table comes last, since it cuts names short.
+    forms = (_queried(rows), _listed(lines), _detailed(lines), _tabled(lines))
+    if not (gpus := max(forms, key=len) or _named_alone(lines)):
         return None
     drivers = [*_found(_DRIVER, lines), *(row.get("driver_version", "") for row in rows)]
     if len(distinct := list(dict.fromkeys(filter(re.compile(_VERSION).fullmatch, drivers)))) > 1:
@@ -80,6 +84,8 @@ def _listed(lines: list[str]) -> list[Gpu]:
 
 
 def _tabled(lines: list[str]) -> list[Gpu]:
+    if odd := next((line for line in lines if _BUS.match(line) and not _ROW.search(line)), None):
+        raise _not_understood(odd)
     return _numbered(map(_ROW.search, lines))
 
 
@@ -99,24 +105,60 @@ def _queried(rows: list[dict[str, str]]) -> list[Gpu]:
     return gpus
 
 
+def _named_alone(lines: list[str]) -> list[Gpu]:
+    """A lone name may be prose, unless the text is little else."""
+    rows = list(map(_cells, lines)) if len(lines) <= _MAX_BESIDE_NAMES else []
+    if not any(_is_name(cell) for cells in rows for cell in cells):
+        return []
+    names = (next(filter(_looks_like_a_name, cells), "") for cells in rows)
+    return [Gpu(name=name) for name in names if name]
+
+
 def _csv_rows(lines: list[str]) -> Iterator[dict[str, str]]:
-    """Without a header, the name and the driver are told by their looks."""
+    """Yields each row of a query. Without a header, the name and driver are told by their looks."""
     header: list[str] = []
+    width = 0
     for line in lines:
-        cells = [cell.strip() for cell in line.split(",")]
-        if {"name", "compute_cap"}.intersection(cells) and all(map(_is_field, cells)):
-            header = cells
-            continue
-        row = dict(zip(header, cells, strict=True)) if len(cells) == len(header) else {}
-        name = row.get("name", "")
-        if re.fullmatch(r"[0-9.]+", row.get("compute_cap", "")) or _is_name(name):
-            yield row
-            continue
-        header = []
+        cells = _cells(line)
+        fields = [cell.lower() for cell in cells]
         driver = next(filter(re.compile(_VERSION).fullmatch, cells), "")
-        # A lone name may be prose, unless the text is little else.
-        if (driver or len(lines) <= 20) and (name := next(filter(_is_name, cells), "")):
+        if {"name", "compute_cap"}.intersection(fields) and all(map(_is_field, fields)):
+            header = fields
+        elif len(cells) == len(header) and not _is_other_text(cells):
+            yield dict(zip(header, cells, strict=True))
+        elif header and cells[1:] and any(map(_looks_like_a_name, cells)) and not driver:
+            raise _not_understood(line)
+        elif driver and (len(cells) == width or any(map(_looks_like_a_name, cells))):
+            header, width = [], len(cells)
+            words = (cell for cell in cells if re.search("[A-Za-z]{2}", cell))
+            name = next(filter(_looks_like_a_name, cells), "") or next(words, line)
             yield {"name": name, "driver_version": driver}
+        else:
+            header = []
+
+
+def _cells(line: str) -> list[str]:
+    """A spreadsheet may have saved it with semicolons, tabs or quotation marks."""
+    delimiter = max(",;\t", key=line.count)
+    cells = next(csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True))
+    return [cell.strip() for cell in cells]
+
+
+def _is_other_text(cells: list[str]) -> bool:
+    """Whether a line with as many cells as the header is a prompt or a sentence all the same."""
+    if any(map(_looks_like_a_name, cells)):
+        return False
+    return not re.search("[0-9]", "".join(cells)) or bool(_PROMPT.search(cells[0]))
+
+
+def _not_understood(line: str) -> CudafitError:
+    return CudafitError(
+        f"this line about a GPU is not understood: {shortened(printable(line), 80)}"
+    )
+
+
+def _looks_like_a_name(cell: str) -> bool:
+    return bool(_BRAND.match(cell) or re.match(r"[AHL][0-9]+-|Orin", cell))
 
 
 def _is_field(cell: str) -> bool:
@@ -124,4 +166,4 @@ def _is_field(cell: str) -> bool:
 
 
 def _is_name(cell: str) -> bool:
-    return bool((_BRAND.match(cell) or re.match(r"[AHL][0-9]+-|Orin", cell)) and recognise(cell))
+    return _looks_like_a_name(cell) and bool(recognise(cell))

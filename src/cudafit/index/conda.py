@@ -49,9 +49,12 @@ def solve_conda(
     virtual_packages: Sequence[Any] | None = None,
     subdir: str | None = None,
     locked: "Sequence[RepoDataRecord]" = (),
+    pinned: "Sequence[RepoDataRecord]" = (),
+    constraints: Sequence[str] = (),
 ) -> "list[RepoDataRecord]":
-    """With no virtual packages or subdir, for this machine. `locked` stay if they can."""
-    from rattler import VirtualPackage, solve
+    """With no virtual packages or subdir, for this machine. `locked` stay if they can, and
+    `pinned` in any case."""
+    from rattler import MatchSpec, VirtualPackage, solve
 
     virtual = VirtualPackage.detect() if virtual_packages is None else virtual_packages
     platforms: Any = [subdir, "noarch"] if subdir else None
@@ -63,6 +66,8 @@ def solve_conda(
                 platforms=platforms,
                 virtual_packages=virtual,
                 locked_packages=locked,
+                pinned_packages=pinned,
+                constraints=[MatchSpec(spec, strict=False) for spec in constraints],
             )
         )
     except Exception as error:  # rattler's errors share no base class
@@ -115,6 +120,11 @@ def conda_file(record: "RepoDataRecord") -> CondaFile:
     digests = strongest({name: digest.hex() for name, digest in hashes.items() if digest})
     link = IndexFile(record.file_name, str(record.url), digests, record.size)
     return CondaFile(record.name.normalized, str(record.version), link, tuple(record.depends))
+
+
+def channel_of(record: "RepoDataRecord") -> str:
+    """Returns the name of the channel that a package was fetched from."""
+    return str(record.url).rsplit("/", 3)[-3]
 
 
 def subdir_of(platform: Platform) -> str:

@@ -49,32 +49,23 @@ class Lock(Struct, rename="kebab"):
 
 
 def read_lock(
-    path: Path,
     text: str,
     extras: Sequence[str] = (),
     groups: Sequence[str] = (),
-    default_groups: bool = True,
+    default_groups: Sequence[str] | None = ("dev",),
 ) -> Lock:
-    """Among the extras and groups, `*` stands for all."""
+    """Among the extras and groups, `*` stands for all.
+
+    `default_groups` are those of a uv.lock's project. With None, no lock's defaults are taken.
+    """
     try:
         # Parsing a large lock takes longer than judging it.
-        beside = path.with_name("pyproject.toml")
-        question = repr(
-            (
-                str(path),
-                text,
-                beside.is_file() and beside.read_bytes(),
-                extras,
-                groups,
-                default_groups,
-            )
-        )
         has_login = without_login(text) != text
         lock = cache.remembered(
             "resolution",
-            None if has_login else question,
+            None if has_login else repr((text, extras, groups, default_groups)),
             Lock,
-            lambda: _parsed(path, text, extras, groups, default_groups),
+            lambda: _parsed(text, extras, groups, default_groups),
         )
     except (msgspec.MsgspecError, uv.UvError, RecursionError) as error:
         raise DamagedError(f"not a pylock.toml or a uv.lock ({error})") from None
@@ -84,15 +75,15 @@ def read_lock(
 
 
 def _parsed(
-    path: Path, text: str, extras: Sequence[str], groups: Sequence[str], default_groups: bool
+    text: str, extras: Sequence[str], groups: Sequence[str], default_groups: Sequence[str] | None
 ) -> Lock:
     table = msgspec.toml.decode(text, type=dict[str, Any])
     if "lock-version" not in table and "version" in table:
-        flags = [*_flags(table, "extra", extras), *_flags(table, "group", groups)]
-        flags += [] if default_groups else ["--no-default-groups"]
-        table = msgspec.toml.decode(uv.export_lock(path, text, flags), type=dict[str, Any])
+        flags = ["--no-default-groups", *_flags(table, "extra", extras)]
+        flags += _flags(table, "group", [*groups, *(default_groups or ())])
+        table = msgspec.toml.decode(uv.export_lock(table, flags), type=dict[str, Any])
     lock = msgspec.convert(table, Lock)
-    taken = [*groups, *(lock.default_groups if default_groups else ())]
+    taken = [*groups, *(lock.default_groups if default_groups is not None else ())]
     return replace(lock, default_groups=taken, taken_extras=list(extras))
 
 
@@ -101,6 +92,7 @@ def _flags(table: dict[str, Any], kind: str, names: Sequence[str]) -> list[str]:
     key = "optional-dependencies" if kind == "extra" else "dev-dependencies"
     own = msgspec.convert(table.get("package", []), list[dict[str, Any]])
     known = {name for package in own if "metadata" in package for name in package.get(key, ())}
+    known |= set(table.get("manifest", {}).get(f"dependency-{kind}s", ()))
     return [f"--all-{kind}s"] if "*" in names else [f"--{kind}={n}" for n in names if n in known]
 
 

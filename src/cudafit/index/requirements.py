@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from cudafit.index.links import strongest
 from cudafit.index.session import Session
 from cudafit.index.settings import Settings, pip_settings
+from cudafit.index.trust import as_written
 from cudafit.index.urls import as_url, file_name, is_url, local_path, redacted, split
 from cudafit.model.errors import CudafitError
 from cudafit.model.project import Form, Line
@@ -96,11 +97,13 @@ def _name_in(url: str) -> str:
     return "-".join(re.findall("[A-Za-z0-9]+", stem)) or "project"
 
 
-def read_text(url: str, session: Session) -> str:
+def read_text(url: str, session: Session, *, may_be_private: bool = False) -> str:
+    """Returns the text of a project's file. A lone CR, as old Macs wrote it, ends a line too."""
     if (path := local_path(url)) is None:
         bare = session.logins.learn(url)
         data = session.client.fetch(bare, lambda answer: session.client.body(answer, MOST_FILE))
     else:
+        session.trust.require_inside(path, may_be_private=may_be_private)
         try:
             with open(path, "rb") as file:
                 data = file.read(MOST_FILE + 1)
@@ -108,7 +111,7 @@ def read_text(url: str, session: Session) -> str:
             raise CudafitError(f"{path}: {error.strerror}") from None
     if len(data) > MOST_FILE:
         raise CudafitError(f"{path} is larger than the limit of {MOST_FILE >> 20} MiB")
-    return decoded(data)
+    return re.sub(r"\r(?!\n)", "\n", decoded(data))
 
 
 def shown_name(url: str) -> str:
@@ -126,11 +129,12 @@ class RequirementsFiles:
         self,
         session: Session,
         wanted: Wanted | None = None,
-        variables: Mapping[str, str] = os.environ,
+        variables: Mapping[str, str] | None = None,
     ) -> None:
+        """Without `variables`, a file's `${NAME}` refers to those of this shell."""
         self.wanted = wanted or Wanted()
         self._session = session
-        self._variables = variables
+        self._variables = session.trust.readable(os.environ) if variables is None else variables
         self._seen: set[tuple[str, bool]] = set()
 
     def read(self, url: str, text: str | None = None, *, constrains: bool = False) -> None:
@@ -161,6 +165,7 @@ class RequirementsFiles:
     def _take(self, line: str, url: str, place: Line, base: Path, constrains: bool) -> None:
         if "\0" in line or "%00" in line:
             raise CudafitError("text with a NUL character is not a requirement")
+        written, trust = _OPTIONS_START.split(line, 1)[0].strip(), self._session.trust
         line = _VARIABLE.sub(lambda match: self._variables.get(match[1]) or match[0], line)
         text, *rest = _OPTIONS_START.split(line, 1)
         options = list(_options(rest[0])) if rest else []
@@ -168,7 +173,8 @@ class RequirementsFiles:
         included = [(n, v) for n, v in options if n in ("requirement", "constraint")]
         # As in pip, a line is a requirement, an include or settings, and the rest is ignored.
         if text:
-            requirement, wanted = parse_requirement(text, base), self.wanted
+            wanted = self.wanted
+            requirement = parse_requirement(trust.filled_requirement(text), base)
             for value in (value for name, value in options if name == "hash"):
                 if not (digests := strongest(dict([value.partition(":")[::2]]))):
                     raise CudafitError(f"{value[:80]!r} is not a hash such as sha256:3fa9")
@@ -177,13 +183,15 @@ class RequirementsFiles:
                 wanted.constraints.append(requirement)
             else:
                 form: Form = "fixed" if options else "requirements"
-                wanted.ask(requirement, Line(place.file, place.number, text, form))
+                wanted.ask(
+                    requirement, Line(place.file, place.number, written or as_written(text), form)
+                )
         elif included:
             name, value = max(included, key=lambda option: option[0])
-            self.read(_beside(url, value), constrains=name == "constraint")
+            self.read(_beside(url, trust.filled(value)), constrains=name == "constraint")
         else:
             for name, value in sorted(options, key=lambda option: option[0] != "index-url"):
-                self._set(name, value, url)
+                self._set(name, trust.filled(value), url)
 
     def _set(self, name: str, value: str, url: str) -> None:
         if name in _SETTINGS or name in _SWITCHES:

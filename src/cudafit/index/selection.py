@@ -3,7 +3,7 @@
 import hashlib
 import os
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import copy
 from pathlib import Path
 from typing import NamedTuple
@@ -69,14 +69,20 @@ def chosen_file(name: str, offer: Offer, session: Session) -> Chosen:
 
 
 class Resolver:
-    def __init__(self, session: Session, platform: Platform) -> None:
-        self._session = session
+    def __init__(
+        self,
+        session: Session,
+        platform: Platform,
+        links: Callable[[str], list[IndexFile]] | None = None,
+    ) -> None:
+        """`links` lists a project's files. By default they are all that the session knows."""
+        self._session, self._links = session, links or session.links
         self._platform = platform
         self._offered: dict[str, list[Offer]] = {}
 
     def offered(self, project: str) -> list[Offer]:
         if project not in self._offered:
-            self._offered[project] = offers(project, self._session.links(project))
+            self._offered[project] = offers(project, self._links(project))
         return self._offered[project]
 
     def files(self, wanted: Wanted, dependencies: bool = True) -> list[Chosen]:
@@ -137,7 +143,8 @@ class Resolver:
 
     def standing_constraints(self, asked: Sequence[Requirement]) -> list[Requirement]:
         """Those of pip's and uv's settings. Asking about one release by name overrules them."""
-        files = RequirementsFiles(self._session)
+        # These files are the user's own, so their variables are filled in as pip would.
+        files = RequirementsFiles(self._session, variables=os.environ)
         for url in self._session.settings.constraint_files:
             files.read(url, constrains=True)
         lines = self._session.settings.constraints

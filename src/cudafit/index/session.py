@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -16,8 +16,10 @@ from cudafit.files import cache
 from cudafit.index import uv
 from cudafit.index.links import IndexFile, parse_page
 from cudafit.index.settings import Settings
+from cudafit.index.trust import Trust
 from cudafit.index.urls import Logins, local_path, redacted, split, without_login
 from cudafit.model.errors import CudafitError
+from cudafit.model.logins import without_values
 from cudafit.model.text import normalised
 
 if TYPE_CHECKING:
@@ -36,12 +38,21 @@ _AT_ONCE = 8
 _PATIENCE = 4.0
 
 
+class PackageSource(NamedTuple):
+    """An index, or a flat list of files such as a folder of wheels."""
+
+    url: str
+    """Without its login."""
+    is_flat: bool
+
+
 class Session:
     """Safe to share between threads. Each page is read once."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.logins = Logins()
+        self.trust = Trust(settings.trusted)
+        self.logins = Logins(settings.trusted)
         for url in (settings.index or "", *settings.first_indexes, *settings.extra_indexes):
             self.logins.learn(url)
         self._flat = [self.logins.learn(url) for url in settings.find_links]
@@ -69,20 +80,50 @@ class Session:
         urls = (*settings.first_indexes, *settings.extra_indexes, default)
         return list(dict.fromkeys(self.logins.learn(url).rstrip("/") for url in urls))
 
-    def links(self, project: str) -> list[IndexFile]:
-        """`project` is a normalised name. Other projects' files may be among them."""
-        found = [link for url in self._flat for link in self._page(url, flat=True)]
+    @cached_property
+    def default_index(self) -> str:
+        """Without its login. Empty where the settings rule out every index."""
+        if self.settings.no_index:
+            return ""
+        return without_login(self.settings.index or uv.default_index()).rstrip("/")
+
+    def sources(self, project: str) -> list[PackageSource]:
+        """Returns those that may serve a project, in order of priority."""
         own, is_alone = self.settings.indexes_of(project)
-        pages = (f"{self.logins.learn(index).rstrip('/')}/{project}/" for index in own)
-        special = [link for page in pages for link in self._page(page, flat=False)]
+        special = [PackageSource(self.logins.learn(url).rstrip("/"), False) for url in own]
         if is_alone:
             return special
-        found += special
-        for index in self.indexes:
-            found += (listed := self._page(f"{index}/{project}/", flat=False))
-            if listed and not self.settings.merges_indexes:
+        flat = (PackageSource(url, True) for url in self._flat)
+        return [*flat, *special, *(PackageSource(url, False) for url in self.indexes)]
+
+    def links(
+        self, project: str, is_allowed: Callable[[PackageSource], bool] = lambda _: True
+    ) -> list[IndexFile]:
+        """`project` is a normalised name. Other projects' files may be among them."""
+        found: list[IndexFile] = []
+        for source in filter(is_allowed, self.sources(project)):
+            found += (listed := self.links_at(source, project))
+            if listed and source.url in self.indexes and not self.settings.merges_indexes:
                 break
         return found
+
+    def links_at(self, source: PackageSource, project: str) -> list[IndexFile]:
+        url = source.url if source.is_flat else f"{source.url}/{project}/"
+        return self._page(url, flat=source.is_flat)
+
+    def only(self, source: PackageSource) -> Settings:
+        """Returns its settings, with this source in the place of all others."""
+        url = self.logins.applied(source.url)
+        return replace(
+            self.settings,
+            index=None if source.is_flat else url,
+            find_links=(url,) if source.is_flat else (),
+            no_index=source.is_flat,
+            first_indexes=(),
+            extra_indexes=(),
+            own_indexes=(),
+            steering=tuple(pair for pair in self.settings.steering if pair[0] != "torch-backend"),
+        )
 
     def lists(self, index: str, project: str, link: IndexFile) -> bool:
         """Whether this index was asked for the project, and gave this file."""
@@ -183,11 +224,15 @@ class Session:
                 raise
             links = []
         kept = [
-            replace(link, url=redacted(link.url)) if "@" in link.url or "?" in link.url else link
+            replace(link, url=redacted(link.url)) if _may_hold_secret(link.url) else link
             for link in links
         ]
         cache.put("page", redacted(url), kept)
         return links
+
+
+def _may_hold_secret(url: str) -> bool:
+    return "@" in url or "?" in url or without_values(url) != url
 
 
 def _local_page(path: Path, flat: bool) -> list[IndexFile]:
@@ -199,6 +244,8 @@ def _local_page(path: Path, flat: bool) -> list[IndexFile]:
                     IndexFile(name, (path / name).as_uri()) for name in sorted(os.listdir(path))
                 ]
             page = path / "index.html" if path.is_dir() else path
+            if page.suffix.lower() not in (".html", ".htm"):
+                return [IndexFile(page.name, page.as_uri())] if page.is_file() else []
             return parse_page(page.as_uri(), page.read_bytes(), is_json=False)
         except PermissionError as error:
             raise CudafitError(f"{path}: {error.strerror}") from None

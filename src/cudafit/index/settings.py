@@ -4,8 +4,8 @@ import configparser
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
-from functools import partial, reduce
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from platformdirs import site_config_dir, user_config_path
 
 from cudafit.facts.cuda import driver_floor, toolkits
 from cudafit.facts.variants import families
-from cudafit.index.urls import as_url, with_login
+from cudafit.index.trust import refusal
+from cudafit.index.urls import as_url, host_of, is_vouched_for, with_login
 from cudafit.model.errors import CudafitError
 from cudafit.model.text import decoded
 from cudafit.model.versions import Version, parse_version
@@ -27,6 +28,9 @@ _STEERING = ("exclude-newer", "resolution", "prerelease", "torch-backend")
 _MAY_FOLLOW_BACKEND = re.compile(
     r"torch(vision|audio|codec|ao|data|text|rec|tune|serve|arrow|csprng|distx|-model-archiver|-tb-profiler)?|(pytorch-)?triton(-rocm|-xpu)?|xformers|fbgemm-gpu.*"
 )
+# In a Dockerfile these name the files and the network of its build, which are not this machine's.
+OF_THE_BUILD = dict.fromkeys(("constraint", "cert", "client-cert", "proxy"), "")
+_PIP_FILE = "pip.ini" if sys.platform == "win32" else "pip.conf"
 _CERTIFICATES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
 
 
@@ -57,6 +61,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     timeout: float | None = None
     retries: int | None = None
     offline: bool = False
+    index_names: tuple[tuple[str, str], ...] = ()
+    """Each of uv's names for an index, and its URL. A variable of that name may hold a login."""
+    trusted: tuple[str, ...] = ()
+    """The hosts, variables and folders that the user vouches for. No project's file sets it."""
 
     def __repr__(self) -> str:
         return "Settings(...)"
@@ -66,6 +74,23 @@ class Settings(Struct, frozen=True, kw_only=True):
         if self.strategy:
             return self.strategy != "first-index"
         return bool(self.extra_indexes) or not self.first_indexes
+
+    @property
+    def urls(self) -> list[str]:
+        """Of all its indexes and lists of files."""
+        own = (url for _, url in self.own_indexes)
+        listed = (self.index, *self.first_indexes, *self.extra_indexes, *self.find_links, *own)
+        return list(filter(None, listed))
+
+    def with_urls(self, change: Callable[[str], str]) -> "Settings":
+        return replace(
+            self,
+            index=self.index and change(self.index),
+            first_indexes=tuple(map(change, self.first_indexes)),
+            extra_indexes=tuple(map(change, self.extra_indexes)),
+            find_links=tuple(map(change, self.find_links)),
+            own_indexes=tuple((name, change(url)) for name, url in self.own_indexes),
+        )
 
     @property
     def torch_backend(self) -> str | None:
@@ -112,18 +137,53 @@ def for_driver(settings: Settings, cuda: Version) -> Settings:
     return replace(settings, steering=(*settings.steering, ("cuda-driver-version", driver)))
 
 
-def user_settings(*, with_uv: bool = True) -> Settings:
-    """A variable beats a file, and uv's word beats pip's. Without uv's, they are what pip sees."""
+def user_settings(*, with_uv: bool = True, trusted: Iterable[str] = ()) -> Settings:
+    """Returns the settings that pip and uv would go by here. Without uv's, those that pip sees.
+
+    A variable beats a file, and uv's word beats pip's. uv's settings for the working folder count
+    too, but they may be a stranger's, and so vouch for no host.
+    """
     here = Path.cwd()
     in_files, in_variables = _pip_files(), _variables("PIP_")
-    layers = [
+    below = [
         Settings(certificate=next(filter(None, map(os.environ.get, _CERTIFICATES[::-1])), None)),
         pip_settings({k: v for k, v in in_files.items() if k not in in_variables}, here),
         *(uv_settings(table, path) for path, table in (_uv_files() if with_uv else ())),
+    ]
+    above = [
         pip_settings(in_variables, here),
         uv_flags(_variables("UV_"), here) if with_uv else Settings(),
     ]
-    return reduce(Settings.overlaid, layers)
+    own = (url for layer in (*below, *above) for url in layer.urls)
+    named = (url for layer in (*below, *above) for _, url in layer.index_names)
+    given = re.split(r"[,\s]+", os.environ.get("CUDAFIT_TRUST", ""))
+    vouched = tuple(filter(None, (*trusted, *given, *map(host_of, (*own, *named)))))
+    found = uv_file_for(here) if with_uv else None
+    project = uv_settings(found[1], found[0]) if found else Settings()
+    layers = [*below, project, *above, Settings(trusted=vouched)]
+    return with_named_logins(reduce(Settings.overlaid, layers))
+
+
+def with_named_logins(settings: Settings) -> Settings:
+    """Gives each named index the login in `UV_INDEX_<NAME>_USERNAME` and `_PASSWORD`."""
+    with_logins = {}
+    for name, url in settings.index_names:
+        prefix = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', name.upper())}_"
+        user, password = (os.environ.get(prefix + part, "") for part in ("USERNAME", "PASSWORD"))
+        if not ((user or password) and host_of(url)):
+            continue
+        if not is_vouched_for(url, settings.trusted):
+            variable = prefix + ("PASSWORD" if password else "USERNAME")
+            raise CudafitError(f"the project's index {name}: {refusal(variable, host_of(url))}")
+        with_logins[url] = with_login(url, user, password)
+    return settings.with_urls(lambda url: with_logins.get(url, url))
+
+
+def environment_settings(prefix: Path) -> Settings:
+    """Returns the indexes in an environment's own pip.conf."""
+    options = _read_pip_files([prefix / _PIP_FILE])
+    names = ("index-url", "extra-index-url", "find-links", "no-index")
+    return pip_settings({name: options[name] for name in names if name in options}, prefix)
 
 
 def pip_settings(options: Mapping[str, str], base: Path) -> Settings:
@@ -165,12 +225,7 @@ def _number(text: str | None, kind: type) -> Any:
 
 def variable_settings(variables: Mapping[str, str], prefix: str = "UV_") -> Settings:
     """What an image's variables tell uv or, with PIP_, pip. Its files are out of reach."""
-    options = _variables(prefix, variables) | {
-        "constraint": "",
-        "cert": "",
-        "client-cert": "",
-        "proxy": "",
-    }
+    options = _variables(prefix, variables) | OF_THE_BUILD
     return uv_flags(options, Path.cwd()) if prefix == "UV_" else pip_settings(options, Path.cwd())
 
 
@@ -186,16 +241,20 @@ def _pip_files() -> dict[str, str]:
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return {}
-    name = "pip.ini" if sys.platform == "win32" else "pip.conf"
     system = site_config_dir("pip", appauthor=False, multipath=True).split(os.pathsep)
     folders = [*map(Path, system), Path("/etc")]
     if not os.path.exists(named):
         own = user_config_path("pip", appauthor=False, roaming=True)
         folders += [Path(os.path.expanduser("~/.pip")), _user_folder() / "pip", own]
     prefix = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix
+    paths = [folder / _PIP_FILE for folder in (*folders, Path(prefix))]
+    return _read_pip_files([*paths, Path(named)])
+
+
+def _read_pip_files(paths: Iterable[Path]) -> dict[str, str]:
     parser = configparser.RawConfigParser(strict=False)
     parser.optionxform = lambda option: option.lower().replace("_", "-").lstrip("-")  # type: ignore
-    for path in [*(folder / name for folder in folders), Path(prefix, name), Path(named)]:
+    for path in paths:
         try:
             parser.read(path, encoding="utf-8-sig")
         except (configparser.Error, UnicodeError):
@@ -231,7 +290,7 @@ def _user_folder() -> Path:
 
 
 def _uv_files() -> Iterator[tuple[Path, dict[str, Any]]]:
-    """The weakest first."""
+    """Yields the files of the user and of the system, the weakest first."""
     if named := os.environ.get("UV_CONFIG_FILE"):
         yield Path(named), _toml(Path(named))
         return
@@ -242,14 +301,24 @@ def _uv_files() -> Iterator[tuple[Path, dict[str, Any]]]:
         paths = filter(os.path.isfile, (Path(folder, "uv/uv.toml") for folder in folders))
         if path := next(paths, None):
             yield path, _toml(path)
-    for folder in (Path.cwd(), *Path.cwd().parents):
-        if os.path.isfile(path := folder / "uv.toml"):
-            yield path, _toml(path)
-            return
-        path = folder / "pyproject.toml"
-        if os.path.isfile(path) and (table := _toml(path).get("tool", {}).get("uv")):
-            yield path, table
-            return
+
+
+def uv_file_for(start: Path) -> tuple[Path, dict[str, Any]] | None:
+    """Returns the project's file that uv would read in this folder, and its settings."""
+    if os.environ.get("UV_CONFIG_FILE") or _is_true(os.environ.get("UV_NO_CONFIG")):
+        return None
+    for folder in (start, *start.parents):
+        if found := uv_file_in(folder):
+            return found
+    return None
+
+
+def uv_file_in(folder: Path) -> tuple[Path, dict[str, Any]] | None:
+    if os.path.isfile(path := folder / "uv.toml"):
+        return path, _toml(path)
+    path = folder / "pyproject.toml"
+    table = _toml(path).get("tool", {}).get("uv") if os.path.isfile(path) else None
+    return (path, table) if table else None
 
 
 def _toml(path: Path) -> dict[str, Any]:
@@ -276,7 +345,7 @@ def uv_settings(options: dict[str, Any], path: Path) -> Settings:
 
 def named_indexes(options: dict[str, Any], path: Path) -> dict[str, str]:
     """Of a [tool.uv] table, for its sources to refer to."""
-    return {index.name: _url_of(index, path.parent) for index in _uv_table(options, path).index}
+    return dict(_from_uv(_uv_table(options, path), path.parent).index_names)
 
 
 def uv_flags(options: Mapping[str, str], base: Path) -> Settings:
@@ -307,15 +376,12 @@ def uv_flags(options: Mapping[str, str], base: Path) -> Settings:
     )
 
 
-def _url_of(index: _UvIndex, base: Path) -> str:
-    prefix = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', index.name.upper())}_"
-    user, password = (os.environ.get(prefix + part, "") for part in ("USERNAME", "PASSWORD"))
-    plain = as_url(index.url, base)
-    return with_login(plain, user, password) if user or password else plain
-
-
 def _from_uv(table: _UvTable, base: Path) -> Settings:
-    url = partial(_url_of, base=base)
+    def url(index: _UvIndex) -> str:
+        return as_url(index.url, base)
+
+    # uv takes `-e FOLDER` there too. cudafit installs nothing from source.
+    overrides = (line for line in table.override_dependencies if isinstance(line, str))
     listed = [index for index in table.index if not index.explicit]
     listed += [_UvIndex(location) for location in table.extra_index_url]
     listed += [_UvIndex(location, format="flat") for location in table.find_links]
@@ -328,7 +394,8 @@ def _from_uv(table: _UvTable, base: Path) -> Settings:
         find_links=tuple(url(index) for index in listed if index.format == "flat"),
         no_index=table.no_index,
         constraints=tuple(table.constraint_dependencies),
-        overrides=tuple(line for line in table.override_dependencies if isinstance(line, str)),
+        overrides=tuple(re.sub(r"^\s*(-e|--editable)[\s=]*", "", line) for line in overrides),
+        index_names=tuple((index.name, url(index)) for index in table.index if index.name),
         trusted_hosts=tuple(table.allow_insecure_host),
         offline=table.offline,
     )

@@ -2,19 +2,17 @@
 
 import os
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from cudafit.model.errors import CudafitError
 from cudafit.model.logins import without_logins
 
-if TYPE_CHECKING:
-    import netrc
-
+_ANY_HOST = "default"
 _LOGIN = re.compile(r"(?<=://)[^\s/]*@")
 _QUERY = re.compile(r"(://[^\s?]*)\?[^\s`)]*")
 _HAS_SCHEME = re.compile(r"(https?|file)://", re.IGNORECASE)
@@ -67,10 +65,43 @@ def file_name(url: str) -> str:
     return unquote(urlsplit(url).path.rpartition("/")[2]).rpartition("/")[2]
 
 
+def host_of(url: str) -> str:
+    """Returns a URL's host, with its port if it names one. Empty if it has none."""
+    try:
+        return urlsplit(url).netloc.rpartition("@")[2].lower()
+    except ValueError:
+        return ""
+
+
+def is_vouched_for(url: str, trusted: Collection[str]) -> bool:
+    """Whether the URL's host is among these, or the user's netrc names it."""
+    host = host_of(url)
+    name = re.sub(r":[0-9]*$", "", host)
+    is_named = any(entry.lower() in (host, name) for entry in trusted)
+    return bool(host) and (is_named or (name != _ANY_HOST and name in netrc_logins()))
+
+
+def netrc_path() -> str:
+    return os.path.expanduser(os.environ.get("NETRC") or "~/.netrc")
+
+
+def netrc_logins() -> dict[str, tuple[str, str]]:
+    """Returns the user and password for each machine of the user's netrc, and its `default`."""
+    import netrc
+
+    # pip, too, goes on without a file that it cannot parse.
+    with suppress(OSError, ValueError, netrc.NetrcParseError):
+        hosts = netrc.netrc(netrc_path()).hosts
+        return {host.lower(): (user, password or "") for host, (user, _, password) in hosts.items()}
+    return {}
+
+
 class Logins:
     """Each is sent only to the scheme, host and port that it was given for."""
 
-    def __init__(self) -> None:
+    def __init__(self, trusted: Collection[str] = ()) -> None:
+        """Only the `trusted` hosts get the `default` login of netrc."""
+        self._trusted = trusted
         self._known: list[SplitResult] = []
 
     def learn(self, url: str) -> str:
@@ -87,17 +118,19 @@ class Logins:
         if known := [known for known in self._known if _origin(known) == _origin(parts)]:
             best = max(known, key=lambda index: _shared(index.path, parts.path))
             return unquote(best.username or ""), unquote(best.password or "")
-        entry = self._netrc and self._netrc.authenticators(parts.hostname or "")
-        return (entry[0], entry[2] or "") if entry else None
+        if parts.hostname != _ANY_HOST and (login := self._netrc.get(parts.hostname or "")):
+            return login
+        default = self._netrc.get(_ANY_HOST)
+        return default if default and is_vouched_for(url, self._trusted) else None
+
+    def applied(self, url: str) -> str:
+        """Returns the URL with the login that is known for it."""
+        login = None if _LOGIN.search(url) or not host_of(url) else self.find(url)
+        return with_login(url, *login) if login else url
 
     @cached_property
-    def _netrc(self) -> "netrc.netrc | None":
-        import netrc
-
-        # pip, too, goes on without a file that it cannot parse.
-        with suppress(OSError, ValueError, netrc.NetrcParseError):
-            return netrc.netrc(os.path.expanduser(os.environ.get("NETRC") or "~/.netrc"))
-        return None
+    def _netrc(self) -> dict[str, tuple[str, str]]:
+        return netrc_logins()
 
 
 def _shared(one: str, other: str) -> int:

@@ -1,31 +1,44 @@
-"""Calls uv, which does all the solving. It builds nothing, and no URL is on its command line."""
+"""Calls uv, which does all the solving.
+
+`_run` alone starts it, in an empty folder, with none of the user's variables but folders' names,
+and with requirements that cudafit has parsed. So it builds nothing, and has no secret to fill in.
+"""
 
 import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 
 from cudafit.files import cache
 from cudafit.files.ending import run_tethered
 from cudafit.files.staging import scratch_folder
 from cudafit.index.platform import Platform
 from cudafit.index.settings import Settings
-from cudafit.index.urls import local_path, redacted
+from cudafit.index.urls import (
+    Logins,
+    file_name,
+    is_url,
+    local_path,
+    netrc_logins,
+    netrc_path,
+    redacted,
+)
 from cudafit.model.errors import CudafitError
 from cudafit.model.versions import dotted
 
-# Its own settings files are left out because one of them, no-binary, would let it build.
-_ALWAYS = ("--no-config", "--no-progress", "--color=never", "--no-python-downloads")
-_KEPT_VARIABLES = (
-    "UV_CACHE_DIR",
-    "UV_NO_CACHE",
-    "UV_SYSTEM_CERTS",
-    "UV_NATIVE_TLS",
-    "UV_PYTHON_INSTALL_DIR",
+_ALWAYS = ("--no-progress", "--color=never", "--no-python-downloads")
+_KEPT_VARIABLES = re.compile(
+    r"(?i)UV_(CACHE_DIR|NO_CACHE|SYSTEM_CERTS|NATIVE_TLS|PYTHON_INSTALL_DIR)|PATH(EXT)?|HOME"
+    r"|XDG_\w+_HOME|TMPDIR|TE?MP|LD_LIBRARY_PATH|PYENV_(ROOT|VERSION)|SSL_CERT_(FILE|DIR)"
+    r"|SYSTEMROOT|WINDIR|USERPROFILE|(LOCAL)?APPDATA|PROCESSOR_ARCHITECTURE|WINE\w*"
 )
+_HASH = re.compile(r" --hash=\w+:[0-9a-fA-F]+")
 _GLIBC_MINORS = (17, 28, *range(31, 41))
 _LACKS_WHEELS = re.compile(
     r"Wheels are required for `([\w.-]+)`|([A-Za-z0-9][\w.-]*)[^\s]* ha(?:s|ve) no usable wheels"
@@ -48,7 +61,7 @@ class UvError(CudafitError):
 def default_index() -> str:
     def ask() -> str:
         arguments = ["pip", "compile", "-", "--emit-index-url", "--no-header", "--offline"]
-        return _run([*arguments, "--no-cache"], "", {}).split()[1]
+        return _run([*arguments, "--no-cache"]).split()[1]
 
     return cache.remembered("default", cache.identity(os.stat(_program())), str, ask)
 
@@ -76,24 +89,28 @@ def compile_pins(
         *(["--no-cache"] if not cache.is_on() else []),
     ]
     with scratch_folder() as folder:
-        requirements = list(requirements)
+        requirements = _parsed(requirements, _logins_of(settings))
         asked = {re.split(r"[^\w.-]", line)[0] for line in requirements if "@" not in line}
-        if own := {name: url for name, url in settings.own_indexes[::-1] if name in asked}:
+        if own := {
+            name: url for name, url in _with_logins(settings).own_indexes[::-1] if name in asked
+        }:
             arguments.append(_with_sources(own, folder))
         else:
             arguments.append("--no-sources")
-        lists = {"constraints": constraints, "excludes": excluded, "overrides": settings.overrides}
+        # A bare folder among the overrides names no package.
+        overrides = (line for line in settings.overrides if not line.startswith((".", "/", "~")))
+        lists = {"constraints": constraints, "excludes": excluded, "overrides": overrides}
         for flag, given in {**lists, "output-file": preferred}.items():
-            if lines := list(given):
+            if lines := _parsed(given):
                 Path(folder, f"{flag}.txt").write_text("\n".join(lines), "utf-8")
                 arguments += [f"--{flag}", f"{folder}/{flag}.txt"]
-        text, variables = "\n".join(requirements), variables_for(settings)
+        text = "\n".join(requirements)
         try:
-            return _run(arguments, text, variables).splitlines()
+            return _run(arguments, text, settings).splitlines()
         except UvError as error:
             if "--no-cache" in arguments or not re.search("cache.*os error", str(error)):
                 raise
-            return _run([*arguments, "--no-cache"], text, variables).splitlines()
+            return _run([*arguments, "--no-cache"], text, settings).splitlines()
 
 
 def _with_sources(indexes: Mapping[str, str], folder: Path) -> str:
@@ -116,9 +133,9 @@ def make_environment(
     """A virtual environment that may be moved, holding just these wheels."""
     python = dotted(platform.python)
     own = sys.executable if sys.version_info[: len(platform.python)] == platform.python else python
-    arguments = ["venv", str(folder), "--relocatable", "--no-project", f"--prompt={prompt}"]
-    _run(arguments, "", {}, own)
-    install_pins(pins, platform, settings, str(folder))
+    arguments = ["venv", str(folder.absolute()), "--relocatable", "--no-project"]
+    _run([*arguments, f"--prompt={prompt}"], python=own)
+    install_pins(pins, platform, settings, str(folder.absolute()))
 
 
 def install_pins(
@@ -128,16 +145,19 @@ def install_pins(
     python: str,
     prefix: Path | None = None,
 ) -> None:
-    """Just these wheels. With `prefix` they are laid out there, and not in the Python's place."""
+    """Installs just these wheels. With `prefix` they go there, and not into the Python's place.
+
+    The files are copies. Through a link, an edit of one would reach uv's cache and other installs.
+    """
     arguments = [
-        *("pip", "install", "--requirements=-", "--no-deps", "--no-build"),
-        *([f"--prefix={prefix}"] if prefix else []),
+        *("pip", "install", "--requirements=-", "--no-deps", "--no-build", "--link-mode=copy"),
+        *([f"--prefix={prefix.absolute()}"] if prefix else []),
         _platform_flag(platform),
         *(["--no-index"] if settings.no_index else []),
         *(["--offline"] if settings.offline else []),
         *(["--no-cache"] if not cache.is_on() else []),
     ]
-    _run(arguments, "\n".join(pins), variables_for(settings), python)
+    _run(arguments, "\n".join(_parsed(pins)), settings, python)
 
 
 def _platform_flag(platform: Platform) -> str:
@@ -148,41 +168,126 @@ def _platform_flag(platform: Platform) -> str:
     return f"--python-platform={platform.arch}-manylinux_2_{minor}"
 
 
-def export_lock(path: Path, text: str, flags: Sequence[str] = ()) -> str:
-    """What `uv sync` would install from a uv.lock, as a pylock.toml, less the project itself."""
+def export_lock(lock: dict[str, Any], flags: Sequence[str] = ()) -> str:
+    """Returns what `uv sync` would install from a uv.lock, as a pylock.toml, less the project."""
     arguments = ["export", "--frozen", "--offline", "--no-cache", "--format=pylock.toml"]
     arguments += ["--all-packages", "--no-emit-workspace", "--no-header", *flags]
-    files = (path, path.with_name("pyproject.toml"))
-    # uv reads only UTF-8.
-    if path.name == "uv.lock" and all(f.is_file() and b"\0" not in f.read_bytes() for f in files):
-        return _run([*arguments, f"--directory={path.parent}"], "", {})
     with scratch_folder() as folder:
-        Path(folder, "uv.lock").write_text(text, "utf-8")
-        arguments += ["--preview-features=frozen-lockfile", f"--directory={folder}"]
-        return _run(arguments, "", {})
+        Path(folder, "uv.lock").write_bytes(msgspec.toml.encode(lock))
+        return _run([*arguments, "--preview-features=frozen-lockfile", f"--directory={folder}"])
+
+
+def _parsed(lines: Iterable[str], logins: Logins | None = None) -> list[str]:
+    """Returns requirements as uv may be given them: each names a release, or a wheel's URL."""
+    parsed = []
+    for line in lines:
+        try:
+            requirement = Requirement(_HASH.sub("", line))
+        except InvalidRequirement:
+            requirement = None
+        if requirement is None or not str(requirement).isprintable():
+            raise CudafitError(f"{redacted(line)[:120]!r} is not a requirement")
+        if (url := requirement.url) and not (is_url(url) and file_name(url).endswith(".whl")):
+            # It is source. No release meets this, so uv fails only if the package is needed.
+            requirement.url, requirement.specifier = None, SpecifierSet("<0")
+        elif url and logins:
+            requirement.url = logins.applied(url)
+        parsed.append(str(requirement) + "".join(_HASH.findall(line)))
+    return parsed
+
+
+def _logins_of(settings: Settings) -> Logins:
+    logins = Logins(settings.trusted)
+    for url in settings.urls:
+        logins.learn(url)
+    return logins
+
+
+def _with_logins(settings: Settings) -> Settings:
+    return settings.with_urls(_logins_of(settings).applied)
+
+
+def _configuration(settings: Settings) -> dict[str, Any]:
+    """Returns the uv.toml that stands for the settings. Unlike a variable, no URL can quote it."""
+    settings = _with_logins(settings)
+    indexes = _present((*settings.first_indexes, *settings.extra_indexes))
+    default = [{"url": settings.index, "default": True}] if settings.index else []
+    table = {
+        "index": [*({"url": url} for url in indexes), *default],
+        "find-links": _present(settings.find_links),
+        "index-strategy": _strategy(settings),
+        "allow-insecure-host": settings.trusted_hosts,
+        "http-proxy": settings.proxy or _proxy("http") or _proxy("all"),
+        "https-proxy": settings.proxy or _proxy("https") or _proxy("all"),
+        "no-proxy": _proxy("no").replace(",", " ").split(),
+    }
+    return {key: value for key, value in table.items() if value}
+
+
+def _proxy(kind: str) -> str:
+    return os.environ.get(f"{kind}_proxy") or os.environ.get(f"{kind.upper()}_PROXY", "")
+
+
+def _present(urls: Iterable[str]) -> list[str]:
+    return [url for url in urls if (path := local_path(url)) is None or _lists_wheels(path)]
+
+
+def _lists_wheels(path: Path) -> bool:
+    return path.is_dir() or (path.is_file() and path.suffix.lower() in (".html", ".htm"))
+
+
+def _strategy(settings: Settings) -> str:
+    return settings.strategy or ("unsafe-best-match" if settings.merges_indexes else "")
 
 
 def variables_for(settings: Settings) -> dict[str, str]:
-    def present(urls: Iterable[str]) -> list[str]:
-        return [url for url in urls if (path := local_path(url)) is None or os.path.exists(path)]
-
-    merged = settings.strategy or ("unsafe-best-match" if settings.merges_indexes else "")
-    certificate = settings.certificate or _system_certificates()
+    """Returns the settings as variables, for a uv that a benchmark starts as the peer."""
+    links = (url.replace(",", "%2C") for url in _present(settings.find_links))
     variables = {
         "UV_DEFAULT_INDEX": settings.index,
-        "UV_INDEX": " ".join(present((*settings.first_indexes, *settings.extra_indexes))),
-        "UV_FIND_LINKS": ",".join(url.replace(",", "%2C") for url in present(settings.find_links)),
-        "UV_INDEX_STRATEGY": merged,
+        "UV_INDEX": " ".join(_present((*settings.first_indexes, *settings.extra_indexes))),
+        "UV_FIND_LINKS": ",".join(links),
+        "UV_INDEX_STRATEGY": _strategy(settings),
         "UV_INSECURE_HOST": " ".join(settings.trusted_hosts),
-        "UV_HTTP_TIMEOUT": settings.timeout and max(1, int(settings.timeout)),
-        "UV_HTTP_RETRIES": settings.retries is not None and str(settings.retries),
-        "SSL_CERT_DIR" if os.path.isdir(certificate) else "SSL_CERT_FILE": certificate,
-        "SSL_CLIENT_CERT": settings.client_certificate,
         "HTTP_PROXY": settings.proxy,
         "HTTPS_PROXY": settings.proxy,
+    }
+    return {name: value for name, value in variables.items() if value} | _variables(settings)
+
+
+def _variables(settings: Settings) -> dict[str, str]:
+    """Returns those of the settings that uv takes only as variables. None is a secret."""
+    certificate = settings.certificate or _system_certificates()
+    variables = {
+        "UV_HTTP_TIMEOUT": settings.timeout and max(1, int(settings.timeout)),
+        "UV_HTTP_RETRIES": settings.retries is not None and str(settings.retries),
+        "SSL_CERT_DIR" if os.path.isdir(certificate) else "SSL_CERT_FILE": _absolute(certificate),
+        "SSL_CLIENT_CERT": _absolute(settings.client_certificate),
         **{f"UV_{k.upper().replace('-', '_')}": value for k, value in settings.steering[::-1]},
     }
     return {name: str(value) for name, value in variables.items() if value}
+
+
+def _absolute(path: str | None) -> str | None:
+    return path and os.path.abspath(path)
+
+
+def _netrc_in(folder: Path) -> str:
+    """Returns the user's netrc, or a copy without the `default` that uv would send to anyone."""
+    logins = netrc_logins()
+    if logins and "default" not in logins:
+        return os.path.abspath(netrc_path())
+    entries = (
+        f"machine {host} login {_quoted(user)} password {_quoted(password)}\n"
+        for host, (user, password) in logins.items()
+        if host != "default"
+    )
+    (folder / "netrc").write_text("".join(entries), "utf-8")
+    return str(folder / "netrc")
+
+
+def _quoted(word: str) -> str:
+    return '"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", word))
 
 
 def _system_certificates() -> str:
@@ -202,18 +307,25 @@ def _program() -> str:
 
 
 def _run(
-    arguments: Sequence[str], text: str, variables: Mapping[str, str], python: str = sys.executable
+    arguments: Sequence[str],
+    text: str = "",
+    settings: Settings | None = None,
+    python: str = sys.executable,
 ) -> str:
-    inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if name in _KEPT_VARIABLES or not name.startswith(("UV_", "RUST_LOG"))
-    }
-    done = run_tethered(
-        [_program(), *arguments, *_ALWAYS, f"--python={python}"],
-        text,
-        env=inherited | {"UV_NO_WRAP": "1"} | dict(variables),
-    )
+    kept = {name: value for name, value in os.environ.items() if _KEPT_VARIABLES.fullmatch(name)}
+    if cache_folder := kept.get("UV_CACHE_DIR"):
+        kept["UV_CACHE_DIR"] = os.path.abspath(cache_folder)
+    with scratch_folder() as folder:
+        # Its own files are left out because one of their settings, no-binary, would let it build.
+        table = _configuration(settings) if settings else {}
+        (file := folder / "uv.toml").write_bytes(msgspec.toml.encode(table))
+        own = {"UV_NO_WRAP": "1", "NETRC": _netrc_in(folder)}
+        done = run_tethered(
+            [_program(), *arguments, *_ALWAYS, f"--python={python}", f"--config-file={file}"],
+            text,
+            env=kept | own | (_variables(settings) if settings else {}),
+            cwd=folder,
+        )
     if done.returncode:
         raise UvError(done.stderr)
     return done.stdout

@@ -67,7 +67,7 @@ def open_base(container: Container, arch: str, offline: bool) -> Base:
     from cudafit.images.registry import open_in_registry
 
     if not container.base or "$" in container.base:
-        raise CudafitError("its name depends on a value that is not given")
+        raise CudafitError(container.problem or "its name depends on a value that is not given")
     image, tree = open_in_registry(parse_reference(container.base), arch, offline)
     image = started_as(container, image)
     site = root_site(tree, container.base, image)

@@ -1,12 +1,14 @@
 """How to get software that is not downloaded yet. It costs nothing in imports."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
 from cudafit.model.target import Os
 
+_HOST = re.compile(r"(?i)https?://(?:[^\s/]*@)?([^\s/?#]+)")
 _borrowed: ContextVar[dict[str, str]] = ContextVar("borrowed")
 
 
@@ -19,6 +21,13 @@ class Fetching(NamedTuple):
     offline: bool = False
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
+    trusted: tuple[str, ...] = ()
+    """The hosts, variables and folders that a project's files may use."""
+
+    def trusting(self, names: Iterable[object]) -> "Fetching":
+        """Adds the hosts of the URLs that the user has named."""
+        hosts = (host for name in names for host in _HOST.findall(str(name)))
+        return self._replace(trusted=(*self.trusted, *hosts))
 
     def __repr__(self) -> str:
         return "Fetching(...)"  # the URL may hold a password

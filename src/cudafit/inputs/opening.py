@@ -87,6 +87,14 @@ def built_parts(name: Name) -> list[Name]:
     return [part for part in packages_in(name) if part != name or holds_binaries(Path(name))]
 
 
+def parts_of(name: Name) -> list[Name]:
+    """Returns what is judged for a name that declares nothing. An environment in it counts."""
+    from cudafit.projects.folders import environments_in
+
+    environments = environments_in(Path(name)) if os.path.isdir(name) else []
+    return [*environments, *built_parts(name)] if environments else packages_in(name)
+
+
 def _shown(name: Name) -> str:
     if not split_transport(name):
         return (

@@ -24,7 +24,7 @@ from cudafit.index.prebuilt import wheel_at
 from cudafit.index.requirements import Wanted, parse_requirement
 from cudafit.index.selection import Chosen, Resolver
 from cudafit.index.session import Session
-from cudafit.index.settings import Settings, user_settings
+from cudafit.index.settings import Settings, user_settings, with_named_logins
 from cudafit.index.urls import as_url, local_path, redacted
 from cudafit.inputs.classify import Kind, Requirements
 from cudafit.inputs.fetching import Fetching, System, note_borrowed
@@ -75,7 +75,8 @@ def _open(
 def open_session(fetching: Fetching, from_file: Settings | None = None) -> Session:
     index = fetching.index_url and as_url(fetching.index_url, Path.cwd())
     flags = Settings(index=index or None, offline=fetching.offline)
-    return Session(user_settings().overlaid(from_file or Settings()).overlaid(flags))
+    own = user_settings(trusted=fetching.trusting([fetching.index_url]).trusted)
+    return Session(with_named_logins(own.overlaid(from_file or Settings()).overlaid(flags)))
 
 
 def site_of(

@@ -26,7 +26,7 @@ _A_BUILD = re.compile(r"/(cu[0-9]+|cpu)/?$")
 
 def read_request(names: Sequence[str], fetching: Fetching) -> tuple[Wanted, Session]:
     """All that the names ask of pip, as one call."""
-    wanted = Wanted()
+    wanted, fetching = Wanted(), fetching.trusting(names)
     for name in names:
         if classify(name, RESOLVE) == "requirement":
             wanted.requirements.append(parse_requirement(name.strip(), Path.cwd()))

@@ -227,6 +227,7 @@ class Artifact(Struct, frozen=True, kw_only=True):
     """With `asked_python`, the flags that chose its files, for fixes to repeat. It has no login."""
     skipped: tuple[str, ...] = ()
     """What may hold binaries and was not read, each with the reason."""
+    has_stopped_fix: bool = False
     image: Image | None = None
     """For a container image or a root file system."""
     project: Project | None = None

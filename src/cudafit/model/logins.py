@@ -1,6 +1,7 @@
 """Takes logins out of any text. All that cudafit shows or stores passes through here."""
 
 import re
+from urllib.parse import quote
 
 # An image's digest follows an @ too, and git@ names no person.
 _NO_DIGEST = r"(?!sha(?:256|512):)"
@@ -23,8 +24,27 @@ _IN_QUERY = re.compile(
 _IN_HEADER = re.compile(r"(authorization\W{1,6}(?:basic|bearer|token) )[\w.~+/=-]+", re.IGNORECASE)
 
 
+_MIN_HIDDEN = 4
+_variable_of: dict[str, str] = {}
+
+
+def hide_value(variable: str, value: str) -> None:
+    """From now on, has this value shown as `${VARIABLE}`."""
+    for form in (value, quote(value), quote(value, safe="")):
+        if len(form) >= _MIN_HIDDEN:
+            _variable_of[form] = variable
+
+
+def without_values(text: str) -> str:
+    """Returns the text with `${NAME}` for each variable's value that was filled into a URL."""
+    for value in sorted(_variable_of, key=len, reverse=True):
+        text = text.replace(value, f"${{{_variable_of[value]}}}")
+    return text
+
+
 def without_logins(text: str) -> str:
     """A URL stays usable, with the login from ~/.netrc. Any other secret becomes `****`."""
+    text = without_values(text)
     if "@" in text or "%40" in text:
         text = _WITHOUT_SCHEME.sub("", _IN_URL.sub("", text))
     if "?" in text:

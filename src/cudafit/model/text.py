@@ -18,7 +18,7 @@ def decoded(data: bytes) -> str:
 
 def pasted_lines(text: str) -> list[str]:
     """A program's lines, without a terminal's colours or Markdown's quoting."""
-    lines = text.replace("\xa0", " ").split("\n")
+    lines = re.split(r"\r\n?|\n", text.replace("\xa0", " "))
     return [_DRESSING.sub("", line[:_LONGEST_PASTED_LINE]).strip() for line in lines]
 
 

@@ -132,7 +132,7 @@ def recorded(tree: Tree, package: Contents, info: str) -> Iterator[Claim]:
     likely = (line for line in lines if may_be_binary(line.partition(",")[0].rpartition("/")[2]))
     for name, digest, size in record_rows("\n".join(likely)):
         path = posixpath.normpath(join(package.folder, installed_name(name)))
-        yield Claim(package, tree.resolve(path) or path, _in_hex(digest), size)
+        yield Claim(package, tree.resolve(path) or path, in_hex(digest), size)
 
 
 def record_rows(text: str) -> Iterator[tuple[str, str, int | None]]:
@@ -144,7 +144,7 @@ def record_rows(text: str) -> Iterator[tuple[str, str, int | None]]:
             yield name, digest, int(size) if size.isdecimal() else None
 
 
-def _in_hex(digest: str) -> str:
+def in_hex(digest: str) -> str:
     method, _, encoded = digest.partition("=")
     try:
         return base64.urlsafe_b64decode(encoded + "==").hex() if method == "sha256" else ""

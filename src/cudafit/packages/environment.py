@@ -21,6 +21,10 @@ from cudafit.packages.windows_python import (
     windows_python,
 )
 
+# The journal of `cudafit fix`, inside an environment.
+FIXES, FIX_RECORD, FIX_DONE = ".cudafit-fixes", "record.json", "done"
+EDITED_FILES = f"{FIXES}/edited"
+
 _MARKERS = ("pyvenv.cfg", "conda-meta")
 _PYTHON = re.compile(r"python[0-9.]*t?(w?\.exe)?", re.IGNORECASE)
 _PYTHON_FOLDER = re.compile(r"python[0-9]\.[0-9]+t?")
@@ -48,6 +52,12 @@ def is_environment(tree: Tree, prefix: str) -> bool:
             and bool(_own_folders(tree, prefix))
         )
     )
+
+
+def has_stopped_fix(tree: Tree, prefix: str) -> bool:
+    """Whether a `cudafit fix` began to swap files here, and has not finished."""
+    entries = (tree.names(join(prefix, FIXES, name)) for name in tree.names(join(prefix, FIXES)))
+    return any(FIX_RECORD in names and FIX_DONE not in names for names in entries)
 
 
 def active_environment() -> tuple[DiskTree, Environment]:

@@ -7,15 +7,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from cudafit.model.errors import CudafitError
+from cudafit.index.requirements import read_text
+from cudafit.index.trust import UntrustedError, require_filled
+from cudafit.model.errors import CudafitError, naming
 from cudafit.model.project import Line, Service
 from cudafit.projects.dockerfile import read_dockerfile
 from cudafit.projects.documents import items, line_of, mapping, read_yaml, texts
 from cudafit.projects.instructions import expanded
-from cudafit.projects.stack import Container, Context, Source, Stack
+from cudafit.projects.stack import Container, Context, Source, Stack, container_of
 
 MOST_CONTAINERS = 200
 _MOST_EXTENSIONS = 10
+_STEERS_LOADING = re.compile(r"LD_\w+|(PYTHON)?PATH|CUDA_\w+|NVIDIA_(?!API)\w+")
 
 
 def read_deployment(source: Source, context: Context) -> list[Stack]:
@@ -45,10 +48,11 @@ def _blank(source: Source, name: str, line: int) -> Stack:
 
 
 def _services(source: Source, document: dict[str, Any], context: Context) -> Iterator[Stack]:
-    variables = _dotenv(source, context) | dict(os.environ)
+    variables = context.session.trust.readable(_dotenv(source, context) | dict(os.environ))
 
     def filled(value: object) -> str:
-        return expanded(str(value).replace("$$", "\0"), variables).replace("\0", "$")
+        with naming(f"{source.shown}, line {line_of(value)}"):
+            return expanded(str(value).replace("$$", "\0"), variables).replace("\0", "$")
 
     for name, given in mapping(document, "services").items():
         stack = _blank(source, name, line_of(name))
@@ -59,12 +63,12 @@ def _services(source: Source, document: dict[str, Any], context: Context) -> Ite
             stack = _built(source, stack, fields, arguments, context)
         elif image := service.get("image"):
             stack.start = Line(source.shown, line_of(image), str(image))
-            stack.container = Container(filled(image), stack.start)
+            stack.container = container_of(filled(image), stack.start, context)
         else:
             stack.doubt(stack.start, "it names no image and no build")
         if stack.container:
             own = _pairs(service.get("environment"))
-            stack.container.variables |= {k: filled(v) for k, v in own.items()}
+            _set_variables(stack, stack.container, {k: filled(v) for k, v in own.items()})
             stack.container.command += (
                 *texts(service.get("entrypoint")),
                 *texts(service.get("command")),
@@ -75,6 +79,18 @@ def _services(source: Source, document: dict[str, Any], context: Context) -> Ite
         stack = _blank(source, "include", line_of(included))
         stack.doubt(stack.start, "the services of an included file are not read; check that file")
         yield stack
+
+
+def _set_variables(stack: Stack, container: Container, variables: dict[str, str]) -> None:
+    """Gives the container those whose values are not withheld. The others seldom matter."""
+    for name, value in variables.items():
+        try:
+            require_filled(value)
+        except UntrustedError as error:
+            if _STEERS_LOADING.fullmatch(name):
+                stack.doubt(stack.start, f"{name} was not read: {error}", "libraries")
+        else:
+            container.variables[name] = value
 
 
 def _extended(
@@ -98,6 +114,11 @@ def _extended(
 def _built(
     source: Source, stack: Stack, build: dict[str, str], arguments: dict[str, str], context: Context
 ) -> Stack:
+    try:
+        require_filled(" ".join(build.get(key, "") for key in ("context", "dockerfile", "target")))
+    except UntrustedError as error:
+        stack.doubt(stack.start, f"its build was not read: {error}")
+        return stack
     stack.folder = source.path.parent / build.get("context", ".")
     path = stack.folder / build.get("dockerfile", "Dockerfile")
     if inline := build.get("dockerfile_inline"):
@@ -113,8 +134,8 @@ def _built(
 
 
 def _dotenv(source: Source, context: Context) -> dict[str, str]:
-    path = source.path.with_name(".env")
-    text = Source.at(path, context.session).text if path.is_file() else ""
+    path = source.path.absolute().with_name(".env")
+    text = read_text(path.as_uri(), context.session, may_be_private=True) if path.is_file() else ""
     pairs = re.findall(r"(?m)^[ \t]*(?:export )?(\w+)=(.*?)(?: +#.*)?\s*$", text)
     return {name: value.strip("\"'") for name, value in pairs}
 

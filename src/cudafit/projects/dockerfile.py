@@ -11,16 +11,24 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from cudafit.index.trust import UntrustedError, as_written
 from cudafit.model.errors import CudafitError
 from cudafit.model.project import Form, Gap, Line, Sway
 from cudafit.model.text import shortened
 from cudafit.projects.folders import holds_binaries, is_binary
 from cudafit.projects.installers import Call, UnreadError, install
-from cudafit.projects.instructions import Command, Instruction, commands, expanded, instructions
-from cudafit.projects.stack import Container, Context, Source, Stack
+from cudafit.projects.instructions import (
+    Command,
+    Instruction,
+    TooLongError,
+    commands,
+    expanded,
+    instructions,
+)
+from cudafit.projects.stack import Container, Context, Source, Stack, container_of
 
 MOST_STAGES = 200
-_LONGEST_VALUE = 1 << 16
+_MAX_FILLED_IN = 1 << 20
 _ARCHES = {"x86_64": "amd64", "aarch64": "arm64"}
 _HARMLESS = re.compile(
     r"rm|rmdir|mkdir|ln|cp|mv|echo|printf|cat|ls|chmod|chown|chgrp|touch|set|true|false|test|\[\[?|:"
@@ -37,6 +45,7 @@ _COMPILES = re.compile(r"make|cmake|ninja|nvcc|cargo|bazel|meson|go|g\+\+|gcc|dp
 _AN_ENVIRONMENT = re.compile(
     r"venv|-packages|conda|mamba|\.local|\.pixi|/envs?\b|^/usr(/local)?(/lib.*)?$|^/install|^/opt$|^$"
 )
+_CHANGES_A_LIST = "it changes a list of packages"
 _LISTS_PACKAGES = re.compile(r"requirements|constraints|pyproject|environment\.ya?ml|\.lock$")
 
 
@@ -92,19 +101,22 @@ class _Reader:
         self._source, self._blank, self._context, self._given = source, stack, context, given
         self._lines = source.text.split("\n")
         self._globals = dict(given)
-        self._count = 0
+        self._count = self._filled_in = 0
         self._at = Instruction("", "", 1, 1)
+        self._written = ""
+        """The instruction, or the command of a RUN line, before its variables are filled in."""
 
     def take(self, instruction: Instruction) -> None:
         self._at, stage = instruction, self.stage
         keyword, text = instruction.keyword, instruction.text
+        self._written = text
         try:
             if keyword == "FROM":
                 self._from(text)
             elif keyword in ("ARG", "ENV"):
                 self._set(keyword, text)
             elif stage and keyword == "WORKDIR":
-                stage.folder = self._inside(stage, expanded(text.strip('"'), stage.variables))
+                stage.folder = self._inside(stage, self._expanded(text.strip('"'), stage.variables))
             elif stage and keyword in ("COPY", "ADD"):
                 self._copy(stage, text)
             elif stage and keyword == "RUN":
@@ -113,7 +125,25 @@ class _Reader:
                 stage.container.command += tuple(_words(text))
         except ValueError:
             if stage:
-                self._doubt(stage, text, "a quotation mark is not closed", "everything")
+                self._doubt(stage, "a quotation mark is not closed", "everything")
+        except UntrustedError as error:
+            if stage:
+                self._doubt(stage, str(error), "everything")
+        except TooLongError as error:
+            raise CudafitError(f"{self._source.shown}, line {instruction.first}: {error}") from None
+
+    def _expanded(self, text: str, variables: Mapping[str, str], keep_unset: bool = False) -> str:
+        value = expanded(text, variables, keep_unset)
+        self._filled_in += max(0, len(value) - len(text))
+        if self._filled_in > _MAX_FILLED_IN:
+            raise TooLongError(f"its variables pass the limit of {_MAX_FILLED_IN >> 20} MiB in all")
+        return value
+
+    def _expanded_words(self, words: list[str], variables: Mapping[str, str]) -> Iterator[str]:
+        """A word that is one variable may hold several, or none."""
+        for word in words:
+            value = self._expanded(word, variables, keep_unset=True)
+            yield from value.split() if re.fullmatch(r"\$(\w+|\{.*\})", word) else [value]
 
     def _locate(self, token: str, form: Form = "fixed") -> Line:
         at, shown = self._at, self._source.shown
@@ -126,20 +156,24 @@ class _Reader:
         holding = (n for n in range(at.first, at.last + 1) if name in self._lines[n - 1])
         return Line(shown, next(holding, at.first), token)
 
-    def _doubt(self, stage: _Stage, text: str, why: str, sway: Sway) -> None:
+    def _doubt(self, stage: _Stage, why: str, sway: Sway) -> None:
+        text = self._written
         shown = shortened(" ".join(text.replace("${?}", "$(...)").split()), 70)
         line = self._locate(next(iter(text.split()), ""))
         stage.stack.doubt(line, f"`{shown}` was not followed: {why}", sway)
 
     def _from(self, text: str) -> None:
-        words = [word for word in shlex.split(expanded(text, self._globals)) if word[:2] != "--"]
+        words = [
+            word for word in shlex.split(self._expanded(text, self._globals)) if word[:2] != "--"
+        ]
         name = words[0] if words else ""
         if parent := self.stages.get(name.lower()):
             stage = parent.forked()
             stage.variables |= stage.container.variables
         else:
-            line = self._locate(name)
-            stage = _Stage(self._blank, Container(name, line)).forked()
+            line = self._locate(as_written(name))
+            container = container_of(name, line, self._context)
+            stage = _Stage(self._blank, container).forked()
             stage.stack.start = line
         if self._count >= MOST_STAGES:
             raise CudafitError(f"{self._source.shown}: it passes the limit of {MOST_STAGES} stages")
@@ -155,7 +189,7 @@ class _Reader:
         before = dict(variables)
         for word in [f"{first}={''.join(rest).strip(chr(34))}"] if is_old else shlex.split(text):
             name, has_value, value = word.partition("=")
-            value = expanded(value, before, keep_unset=stage is not None)[:_LONGEST_VALUE]
+            value = self._expanded(value, before, keep_unset=stage is not None)
             if keyword == "ARG":
                 value = self._given.get(name, value if has_value else self._globals.get(name, ""))
             if stage and keyword == "ENV":
@@ -168,7 +202,7 @@ class _Reader:
         return posixpath.normpath(posixpath.join(stage.folder, path)).replace("//", "/")
 
     def _copy(self, stage: _Stage, text: str) -> None:
-        flags, rest = _flags(expanded(text, stage.variables))
+        flags, rest = _flags(self._expanded(text, stage.variables))
         *names, end = _words(rest) or [""]
         place = self._inside(stage, end)
         if origin := next((value for name, value in flags if name == "from"), None):
@@ -179,9 +213,7 @@ class _Reader:
         else:
             for path in (path for name in names for path in self._in_context(name)):
                 if holds_binaries(path) if path.is_dir() else is_binary(path):
-                    self._doubt(
-                        stage, text, "the binaries that it copies are not read", "libraries"
-                    )
+                    self._doubt(stage, "the binaries that it copies are not read", "libraries")
                 is_into = path.is_file() and (
                     end.endswith(("/", ".")) or len(names) > 1 or place == stage.folder
                 )
@@ -195,6 +227,8 @@ class _Reader:
             is_glob = re.search(r"[*?[]", name)
             paths = sorted(root.glob(re.sub(r"\*+", "*", name))) if is_glob else [root / name]
             if found := [path for path in paths if path.exists()]:
+                for path in found:
+                    self._context.session.trust.require_inside(path, may_be_private=True)
                 return found
         return []
 
@@ -203,7 +237,7 @@ class _Reader:
         if not other:
             is_tool = re.search(r"\b(uvx?|pixi|node|micromamba|composer|busybox)\b", origin)
             if not is_tool:
-                self._doubt(stage, self._at.text, f"{origin} is not read", "libraries")
+                self._doubt(stage, f"{as_written(origin)} is not read", "libraries")
             return
         paths = [posixpath.normpath(f"/{name}").replace("//", "/").rstrip("/") for name in names]
         is_environment = any(
@@ -233,16 +267,15 @@ class _Reader:
                 (at, found) for at in (place, f"{place}/{posixpath.basename(path)}") if found
             ]
             if not is_environment and re.search(r"\.so\b|/lib(64)?$|/cuda", path):
-                self._doubt(
-                    stage, self._at.text, "the files of another stage are not read", "libraries"
-                )
+                self._doubt(stage, "the files of another stage are not read", "libraries")
 
     def _run(self, stage: _Stage, text: str) -> None:
         flags, script = _flags(text)
         kept, folder = list(stage.copies), stage.folder
         for mount in (value for name, value in flags if name == "mount"):
             fields = dict(
-                part.partition("=")[::2] for part in expanded(mount, stage.variables).split(",")
+                part.partition("=")[::2]
+                for part in self._expanded(mount, stage.variables).split(",")
             )
             place = fields.get("target") or fields.get("dst") or fields.get("destination") or ""
             if fields.get("type", "bind") == "bind" and "from" not in fields:
@@ -256,13 +289,14 @@ class _Reader:
         self._script(stage, script, dict(stage.variables))
         stage.copies, stage.folder = kept, folder
 
-    def _script(self, stage: _Stage, script: str, variables: dict[str, str]) -> None:
+    def _script(
+        self, stage: _Stage, script: str, variables: dict[str, str], is_inner: bool = False
+    ) -> None:
         for command in commands(script):
-            own = {
-                k: expanded(v, variables, True)[:_LONGEST_VALUE]
-                for k, v in command.variables.items()
-            }
-            words = list(_expanded_words(command.words, variables))
+            if not is_inner:
+                self._written = " ".join(command.words)
+            own = {k: self._expanded(v, variables, True) for k, v in command.variables.items()}
+            words = list(self._expanded_words(command.words, variables))
             if words[:1] == ["export"]:
                 own, words = dict(word.partition("=")[::2] for word in words[1:]), []
             if not words:
@@ -272,7 +306,7 @@ class _Reader:
             elif re.fullmatch(r"(.*/)?(ba)?sh", words[0]) and re.fullmatch(
                 r"-\w*c", "".join(words[-2:-1])
             ):
-                self._script(stage, words[-1], variables | own)
+                self._script(stage, words[-1], variables | own, is_inner=True)
             else:
                 self._command(stage, command._replace(words=words), variables | own)
 
@@ -281,7 +315,7 @@ class _Reader:
         text, before = " ".join(words), dict(variables)
         changed = [*command.writes, *words[1:] * (words[0] == "sed" and "-i" in text)]
         if any(_LISTS_PACKAGES.search(name) for name in changed):
-            self._doubt(stage, text, "it changes a list of packages", "everything")
+            self._doubt(stage, _CHANGES_A_LIST, "everything")
         trial = stage.forked() if command.is_conditional else stage
         count = _size(trial.stack)
 
@@ -292,17 +326,17 @@ class _Reader:
             call = Call(trial.stack, self._context, variables, find, self._locate)
             if not install(words, call):
                 self._other(stage, command)
-        except UnreadError as error:
-            self._doubt(stage, text, str(error), "everything")
+        except (UnreadError, UntrustedError) as error:
+            self._doubt(stage, as_written(str(error)), "everything")
         stage.variables |= {k: v for k, v in variables.items() if before.get(k) != v}
         if _size(trial.stack) != count and command.is_conditional:
-            self._doubt(stage, text, "it runs only under a condition", "everything")
+            self._doubt(stage, "it runs only under a condition", "everything")
         elif _size(stack) != count:
             stage.installs_at += [stage.folder] * (words[0] in ("uv", "poetry", "pixi"))
             # What this line pins stands, whatever an earlier one may have installed.
             stack.gaps = [
                 Gap(gap.line, gap.summary, "unpinned")
-                if gap.sway == "everything" and not _LISTS_PACKAGES.search(gap.summary)
+                if gap.sway == "everything" and not _concerns_a_list(gap)
                 else gap
                 for gap in stack.gaps
             ]
@@ -327,23 +361,20 @@ class _Reader:
         if (is_shell or is_python) and _SETS_UP_A_TOOL.search(self._at.text):
             return
         if _COMPILES.fullmatch(program):
-            self._doubt(stage, text, "it compiles or unpacks programs", "libraries")
+            self._doubt(stage, "it compiles or unpacks programs", "libraries")
         elif is_shell or "${" in words[0] or re.search(r"\b(setup|install|develop|build)", text):
-            self._doubt(stage, text, "it may install anything", "everything")
+            self._doubt(stage, "it may install anything", "everything")
         else:
-            self._doubt(stage, text, "it is taken to install nothing", "nothing")
+            self._doubt(stage, "it is taken to install nothing", "nothing")
+
+
+def _concerns_a_list(gap: Gap) -> bool:
+    return gap.summary.endswith(_CHANGES_A_LIST) or bool(_LISTS_PACKAGES.search(gap.summary))
 
 
 def _size(stack: Stack) -> tuple[int, int]:
     asking = sum(bool(s.wanted.requirements or s.locked or s.removes) for s in stack.steps)
     return asking, len(stack.conda.specs) if stack.conda else 0
-
-
-def _expanded_words(words: list[str], variables: Mapping[str, str]) -> Iterator[str]:
-    """A word that is one variable may hold several, or none."""
-    for word in words:
-        value = expanded(word, variables, keep_unset=True)
-        yield from value.split() if re.fullmatch(r"\$(\w+|\{.*\})", word) else [value]
 
 
 def _flags(text: str) -> tuple[list[tuple[str, str]], str]:

@@ -8,7 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cudafit.index.requirements import RequirementsFiles, parse_requirement
-from cudafit.index.settings import pip_settings, uv_flags, variable_settings
+from cudafit.index.settings import OF_THE_BUILD, Settings, pip_settings, uv_flags, variable_settings
+from cudafit.index.trust import require_filled
 from cudafit.index.urls import local_path
 from cudafit.model.errors import CudafitError
 from cudafit.model.project import Form, Line
@@ -33,6 +34,8 @@ _WITH_VALUE = re.compile(
     r"|no-install-package|no-build-isolation-package|channel|name|file|environment|solver|wheel-dir"
     r"|(global|install)-option|resume-retries|manifest-path|root-prefix|log|platform|(re|upgrade-)(install-)?package"
 )
+_URL_OPTIONS = ("index-url", "extra-index-url", "find-links", "index", "default-index")
+_HOLDS_URLS = re.compile("_(INDEX|INDEX_URL|FIND_LINKS)$")
 _BUILD_TOOLS = ("pip", "setuptools", "wheel", "uv", "poetry", "pipenv", "pdm", "hatch", "pipx")
 
 
@@ -59,12 +62,21 @@ class Call:
             return found
         raise UnreadError(f"{name} is not among the files that it copies")
 
+    def settings(self, prefix: str = "UV_") -> Settings:
+        """Returns what the image's variables tell uv or, with the prefix PIP_, pip."""
+        own = {name: value for name, value in self.variables.items() if name.startswith(prefix)}
+        urls = {name: self.filled(value) for name, value in own.items() if _HOLDS_URLS.search(name)}
+        return variable_settings(own | urls, prefix)
+
+    def filled(self, urls: str) -> str:
+        return " ".join(map(self.context.session.trust.filled, urls.split()))
+
     def take(self, source: Source, kind: Format, choice: Choice) -> None:
         before = len(self.stack.steps)
         read_manifest(source, kind, self.stack, self.context._replace(choice=choice))
         self.stack.offered = {}
         for step in self.stack.steps[before:]:
-            step.wanted.settings = step.wanted.settings.overlaid(variable_settings(self.variables))
+            step.wanted.settings = step.wanted.settings.overlaid(self.settings())
 
 
 class _Arguments:
@@ -91,6 +103,9 @@ class _Arguments:
     def __call__(self, *names: str) -> list[str]:
         return [value for name, value in self._options if name in names]
 
+    def fill(self, names: Sequence[str], filled: Callable[[str], str]) -> None:
+        self._options = [(n, filled(value) if n in names else value) for n, value in self._options]
+
     def joined(self) -> dict[str, str]:
         return {name: " ".join(self(name)) for name, _ in self._options}
 
@@ -114,6 +129,7 @@ def _python_in(text: str) -> tuple[int, ...]:
 
 def _known(words: Sequence[str]) -> None:
     if unknown := next((word for word in words if "${" in word), None):
+        require_filled(unknown)
         raise UnreadError(
             f"the value of {unknown.replace('${?}', '$(...)')} is known only to a build"
         )
@@ -136,14 +152,10 @@ def _pip(words: list[str], call: Call, is_uv: bool = False) -> None:
 def _pip_install(
     arguments: _Arguments, names: list[str], lists: list[str], call: Call, is_uv: bool
 ) -> None:
+    arguments.fill(_URL_OPTIONS, call.filled)
     options = arguments.joined()
-    _known(
-        [
-            *names,
-            *lists,
-            *arguments("index-url", "extra-index-url", "find-links", "index", "torch-backend"),
-        ]
-    )
+    names = list(map(call.context.session.trust.filled_requirement, names))
+    _known([*names, *lists, *arguments(*_URL_OPTIONS, "torch-backend")])
     step = Step(dependencies="no-deps" not in options, is_uv=is_uv)
     step.upgrades = bool(arguments("upgrade", "force-reinstall", "ignore-installed", "reinstall"))
     wanted = step.wanted
@@ -152,9 +164,9 @@ def _pip_install(
         str(call.find(link) or link) if "://" not in link else link
         for link in arguments("find-links")
     ]
-    given = options | {"find-links": " ".join(links), "constraint": "", "cert": "", "proxy": ""}
+    given = options | {"find-links": " ".join(links)} | OF_THE_BUILD
     flags = (uv_flags if is_uv else pip_settings)(given, call.stack.folder)
-    wanted.settings = variable_settings(call.variables, "UV_" if is_uv else "PIP_").overlaid(flags)
+    wanted.settings = call.settings("UV_" if is_uv else "PIP_").overlaid(flags)
     reader = RequirementsFiles(call.context.session, wanted, call.variables)
     for name in lists:
         source = call.source(name)
@@ -234,6 +246,7 @@ def _uv(words: list[str], call: Call) -> None:
         _pip(rest if verb == "pip" else ["install", *rest], call, is_uv=True)
     elif verb == "sync":
         folder = next(iter(arguments("project", "directory")), ".")
+        call.context = call.context._replace(takes_lock_as_it_is=bool(arguments("frozen")))
         if isinstance(pin := call.find(f"{folder}/.python-version"), Path):
             stack.python = stack.python or pinned_python(pin.parent)
         _own_project(folder, call, _choice(arguments), ["uv.lock"])
@@ -247,6 +260,7 @@ def _project_tool(*locks: str) -> Callable[[list[str], Call], None]:
     def run(words: list[str], call: Call) -> None:
         arguments = _Arguments(words, _SHORT | {"-e": "environment"})
         if arguments.plain[:1] in (["install"], ["sync"]):
+            call.context = call.context._replace(takes_lock_as_it_is=bool(arguments("frozen")))
             _own_project(".", call, _choice(arguments), locks)
         elif arguments.plain[:1] in (["add"], ["run"]):
             raise UnreadError("it may change what is installed")

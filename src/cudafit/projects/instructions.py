@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from cudafit.model.errors import CudafitError
+
 _HEREDOC = re.compile(r"""(?<![<\w])<<-?(["']?)([A-Za-z_]\w*)\1""")
 _VARIABLE = re.compile(
     r"(?<!\\)\$(?:(\w+)|\{(\w+)(?:(:?[-+?]|##?|%%?|//?)([^{}]*(?:\{[^{}]*\}[^{}]*)*))?\})"
@@ -14,6 +16,14 @@ _OPENERS, _CLOSERS = ("if", "for", "while", "until", "case"), ("fi", "done", "es
 _FILLERS = ("then", "else", "elif", "do", "{", "}", "!", "sudo", "exec", "time", "env", "command")
 UNKNOWN = "${?}"
 """Stands for what only running would tell."""
+
+
+_MAX_VALUE = 1 << 16
+_MAX_TRIMMED = 256
+
+
+class TooLongError(CudafitError):
+    """A variable's value passes a limit."""
 
 
 class Instruction(NamedTuple):
@@ -78,13 +88,24 @@ def expanded(text: str, variables: Mapping[str, str], keep_unset: bool = False) 
             return f"${{{name}}}" if keep_unset else ""
         return _trimmed(own, sign, word) if sign[:1] in ("#", "%", "/") else own
 
-    return _VARIABLE.sub(value, text)
+    length = 0
+
+    def within_limit(match: re.Match[str]) -> str:
+        nonlocal length
+        length += len(found := value(match))
+        if length > _MAX_VALUE:
+            raise TooLongError(f"its variables pass the limit of {_MAX_VALUE:,} characters")
+        return found
+
+    return _VARIABLE.sub(within_limit, text)
 
 
 def _trimmed(value: str, sign: str, word: str) -> str:
     old, _, new = word.partition("/") if sign[0] == "/" else (word, "", "")
-    if old.count("*") > 2:
+    if old.count("*") > 2 or "${" in value:
         return UNKNOWN
+    if "*" in old and len(value) > _MAX_TRIMMED:
+        raise TooLongError(f"it trims a value that passes the limit of {_MAX_TRIMMED} characters")
     pattern = re.escape(old.replace("\\", "")).replace(r"\?", ".").replace(r"\*", ".*")
     if sign[0] == "/":
         return re.sub(pattern, lambda _: new, value, count=2 - len(sign))

@@ -4,15 +4,17 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from cudafit.index.locks import locked_files, read_lock
 from cudafit.index.requirements import RequirementsFiles
 from cudafit.model.errors import CudafitError, naming
-from cudafit.model.project import Line
-from cudafit.model.text import normalised
+from cudafit.model.project import Line, Sway
+from cudafit.model.text import listing, normalised
 from cudafit.model.versions import leading_version
 from cudafit.projects.formats import LOCKS, Format
 from cudafit.projects.stack import Context, Source, Stack, Step
+from cudafit.projects.stale_locks import differences
 
 _MANIFESTS = {
     "wheel-lock": ("pyproject.toml",),
@@ -38,13 +40,18 @@ def read_manifest(source: Source, kind: Format, stack: Stack, context: Context) 
     if kind not in LOCKS:
         _reader(kind)(source, stack, context)
         return
-    declared = _declared_beside(source, kind, stack, context)
+    declared, before = _declared_beside(source, kind, stack, context), len(stack.steps)
     if kind == "poetry-lock":
         from cudafit.projects.poetry import read_poetry_lock
 
         read_poetry_lock(source, stack, context, declared)
     else:
         _reader(kind)(source, stack, context)
+    own = Stack("", stack.start, stack.folder, steps=stack.steps[before:], conda=stack.conda)
+    if found := listing(dict.fromkeys(differences(source, kind, own, declared)), most=2):
+        why = f"{source.shown} is older than {next(iter(declared.texts))}: {found}"
+        sway: Sway = "nothing" if context.takes_lock_as_it_is else "everything"
+        stack.doubt(Line(source.shown), f"{why}; lock the project again", sway)
     # The line to change is the manifest's, not the lock's.
     stack.lines = declared.lines or stack.lines
     stack.texts |= declared.texts
@@ -114,13 +121,20 @@ def _requirements(source: Source, stack: Stack, context: Context) -> None:
 
 def _wheel_lock(source: Source, stack: Stack, context: Context) -> None:
     choice = context.choice
+    defaults = _default_groups(source, context) if choice.default_groups else None
     with naming(source.shown):
-        lock = read_lock(
-            source.path, source.text, choice.extras, choice.groups, choice.default_groups
-        )
+        lock = read_lock(source.text, choice.extras, choice.groups, defaults)
     stack.requires_python = lock.requires_python
     stack.steps.append(Step(locked=partial(locked_files, lock, source.path.parent)))
     number, position = 1, 0
     for match in re.finditer(r'(?m)^name = "([\w.-]+)"', source.text):
         number, position = number + source.text.count("\n", position, match.start()), match.start()
         stack.lines.setdefault(normalised(match[1]), Line(source.shown, number))
+
+
+def _default_groups(lock: Source, context: Context) -> list[str]:
+    """Returns the groups that `uv sync` takes unasked, which the manifest beside a lock names."""
+    path = manifest_beside(lock.path, "wheel-lock") if lock.url.startswith("file:") else None
+    table = Source.at(path, context.session).toml(dict[str, Any]) if path else {}
+    named = table.get("tool", {}).get("uv", {}).get("default-groups", ["dev"])
+    return ["*"] if named == "all" else [normalised(str(name)) for name in named]

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 
 from cudafit.index.platform import Platform
 from cudafit.index.requirements import RequirementsFiles, Wanted, parse_requirement
-from cudafit.index.settings import named_indexes, uv_settings
+from cudafit.index.settings import Settings, named_indexes, uv_settings
 from cudafit.index.urls import as_url
 from cudafit.model.errors import CudafitError
 from cudafit.model.project import Line
@@ -115,7 +115,10 @@ class _Reader:
 
     def _learn(self, source: Source, file: Pyproject, uv: _Uv) -> None:
         folder = source.path.parent
-        self._indexes = named_indexes(file.tool.get("uv", {}), source.path) | self._indexes
+        named = named_indexes(file.tool.get("uv", {}), source.path)
+        self._indexes = named | self._indexes
+        names = Settings(index_names=tuple(named.items()))
+        self._wanted.settings = self._wanted.settings.overlaid(names)
         for name, given in uv.sources.items():
             listed = given if isinstance(given, list) else [given]
             self._sources.setdefault(normalised(name), (folder, listed))

@@ -1,5 +1,7 @@
 """From what the user named, a folder or a file, to the Stacks that it declares."""
 
+import math
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,7 +13,13 @@ from cudafit.index.urls import as_url, local_path
 from cudafit.model.errors import CudafitError
 from cudafit.model.project import Line
 from cudafit.model.text import listing, normalised
-from cudafit.projects.folders import cuda_source, declaring_files, holds_binaries, split_extras
+from cudafit.projects.folders import (
+    cuda_source,
+    declaring_files,
+    environments_in,
+    holds_binaries,
+    split_extras,
+)
 from cudafit.projects.formats import LOCKS, Format, format_of
 from cudafit.projects.manifests import manifest_beside, pinned_python, read_manifest
 from cudafit.projects.stack import Context, Source, Stack
@@ -43,9 +51,17 @@ def read_project(
     extras = tuple(map(normalised, (*choice.extras, *extras)))
     context = context._replace(choice=choice._replace(extras=extras))
     url = as_url(name, Path.cwd())
-    if (folder := local_path(url)) and folder.is_dir():
-        return _of_folder(folder, context, locks)
-    source = Source(url, read_text(url, context.session))
+    path, trust = local_path(url), context.session.trust
+    if path and path.is_dir():
+        trust.enter(path)
+        return _of_folder(path, context, locks)
+    # What comes through a pipe, as with `<(pip freeze)`, is taken to lie in the working folder.
+    is_piped = path is None or path.is_relative_to("/dev") or path.is_relative_to("/proc")
+    if path and not is_piped:
+        trust.enter(path)
+    source = Source(url, read_text(url, context.session, may_be_private=not os.path.islink(name)))
+    if is_piped:
+        trust.enter(Path.cwd())
     kind = format_of(source.path.name, source.text) or "requirements"
     if kind in LOCKS and not locks:
         if not (manifest := manifest_beside(source.path, kind)) or kind == "wheel-lock":
@@ -135,16 +151,18 @@ def _of_folder(folder: Path, context: Context, locks: bool) -> list[Stack]:
     stacks = stacks or _declared(
         {p: k for p, k in found.items() if k == "deployment"}, folder, context
     )
-    read = {name for stack in stacks for name in stack.texts}
-    if stacks and (
-        rest := [
-            n
-            for path in found
-            if found[path] != "setup" and (n := shown_name(path.as_uri())) not in read
-        ]
-    ):
-        stacks[0].remarks.append(f"not read: {listing(rest)}; name one to check it")
+    if stacks:
+        stacks[0].remarks += _passed_over(folder, {name for s in stacks for name in s.texts})
     return stacks
+
+
+def _passed_over(folder: Path, read: set[str]) -> Iterator[str]:
+    """Yields a remark on the folder's other declarations, and one on its environments."""
+    files = (path for path, kind in declaring_files(folder, math.inf).items() if kind != "setup")
+    if rest := [name for path in files if (name := shown_name(path.as_uri())) not in read]:
+        yield f"not read: {listing(rest)}; name one to check it"
+    if installed := [shown_name(path.as_uri()) for path in environments_in(folder)]:
+        yield f"not judged: what is installed in {listing(installed)}; name it to check it"
 
 
 def _chosen(files: Mapping[Path, Format]) -> dict[Path, Format]:

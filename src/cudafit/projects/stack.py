@@ -13,6 +13,7 @@ from cudafit.index.platform import Platform
 from cudafit.index.requirements import Wanted, read_text, shown_name
 from cudafit.index.selection import Chosen
 from cudafit.index.session import Session
+from cudafit.index.trust import UntrustedError, as_written
 from cudafit.index.urls import file_name, local_path
 from cudafit.model.errors import CudafitError
 from cudafit.model.project import Form, Gap, Line, Service, Sway
@@ -98,6 +99,8 @@ class Container:
     system_packages: list[str] = field(default_factory=list)
     is_isolated: bool = False
     """It installs into an environment of its own, which hides the base's packages."""
+    problem: str = ""
+    """Why the base's name could not be filled in."""
 
 
 @dataclass
@@ -147,3 +150,13 @@ class Context(NamedTuple):
     session: Session
     arch: str = "x86_64"
     choice: Choice = Choice()
+    takes_lock_as_it_is: bool = False
+    """As with `uv sync --frozen`, which never looks whether the manifest has changed."""
+
+
+def container_of(image: str, line: Line, context: Context) -> Container:
+    """Returns a container that starts from this image, whose name may hold the user's variables."""
+    try:
+        return Container(context.session.trust.filled_image(image), line)
+    except UntrustedError as error:
+        return Container(as_written(image), line, problem=str(error))

@@ -17,6 +17,7 @@ from cudafit.loader.windows import WindowsSearch
 from cudafit.model.artifact import ROLES, Artifact, File, Package, lesser
 from cudafit.model.binary import Binary, CodeGroup
 from cudafit.model.imports import ImportFailure
+from cudafit.packages.environment import has_stopped_fix
 from cudafit.packages.site import Contents, Site, Turn
 from cudafit.packages.windows_python import prefix_of
 from cudafit.reach.dependencies import Dependencies
@@ -56,6 +57,7 @@ def assemble(site: Site) -> Artifact:
         asked_python=site.asked_python,
         index_url=site.index_url,
         skipped=site.skipped,
+        has_stopped_fix=bool(site.environment and has_stopped_fix(tree, site.environment.prefix)),
         installed=site.installed,
         host=socket.gethostname()
         if site.search.has_system and isinstance(tree, DiskTree) and not site.image

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from cudafit.fix.repair import Changed, Repair
 from cudafit.model.text import counted, listing, printable, shortened
+from cudafit.packages.environment import EDITED_FILES
 from cudafit.report.printing import print_blocks
 from cudafit.report.terminal import finding_blocks
 
@@ -14,6 +15,10 @@ _IS = {
     "caveats": "will run on {}, with caveats",
     "fails": "will not run on {}",
     "unknown": "may or may not run on {}",
+}
+_NO_PLAN = {
+    False: " No change of packages would help.",
+    True: " No change that cudafit may make would help.",
 }
 _THEN = {
     "fits": "it will run",
@@ -27,26 +32,36 @@ def print_plan(repair: Repair, *, stderr: bool = False) -> None:
     head = f"{repair.environment} {_IS[repair.verdict].format(repair.target)}."
     plan = [f"After {counted(len(repair.changes), 'change')}, {_THEN[repair.planned]}:"]
     plan += [*_table(repair.changes), *_download(repair.changes)]
-    if not repair.changes:
+    if repair.stopped:
+        head += " An earlier fix is under way, or was stopped."
+        plan = ["It is first taken back, but for what was installed since:"]
+        plan += _table(repair.changes, with_reasons=False)
+    elif not repair.changes:
         is_well = repair.verdict in ("fits", "caveats")
-        head += " There is nothing to change." if is_well else " No change of packages would help."
+        head += " There is nothing to change." if is_well else _NO_PLAN[bool(repair.stays)]
     if repair.earlier:
         head = f"The first plan did not work: {repair.earlier}."
-    _print([[head], plan if repair.changes else []], repair, stderr)
+    stays = [f"{sentence}." for sentence in repair.stays]
+    _print([[head], plan if repair.changes else [], stays], repair, stderr)
 
 
 def print_repair(repair: Repair, *, has_plan_shown: bool) -> None:
     state = f"{repair.environment} {_IS[repair.verdict].format(repair.target)}."
     if repair.undone:
-        _print([["The last fix is undone:", *_table(repair.changes, False)], [state]], repair)
+        title = "The last fix is undone:"
+        if repair.stopped:
+            title = "The stopped fix is taken back, but for what was installed since."
+        _print([[title, *_table(repair.changes, False)], [state]], repair)
         return
     if not has_plan_shown:
         print_plan(repair)
     if repair.applied:
         done = "Done and checked" if repair.checked else "Done"
         ending = [f"{done}: {state}", *_imports(repair), "`cudafit fix --undo` takes this back."]
-    elif repair.taken_back:
+    elif repair.taken_back or (repair.stopped and repair.refusal):
         ending = [f"Nothing was changed: {repair.refusal}."]
+    elif repair.stopped:
+        ending = ["Nothing was changed. Add --yes to settle that fix, and plan anew."]
     elif repair.refusal:
         ending = [f"Nothing was changed: {repair.refusal}.", "By hand, the plan is:"]
         ending.append(_INDENT + repair.command)
@@ -84,6 +99,13 @@ def _table(changes: Sequence[Changed], with_reasons: bool = True) -> Iterator[st
     for row in changes:
         if row.skipped >= _LONG_JUMP:
             yield f"{row.name} jumps over {row.skipped} releases, so your code may need changes."
+        if row.source:
+            yield f"{row.name} comes from {row.source}."
+        if row.edited:
+            yield (
+                f"{listing(row.edited, 8)} changed after {row.name} was installed. "
+                f"A copy stays in {EDITED_FILES}."
+            )
 
 
 def _what(row: Changed) -> str:

@@ -12,7 +12,7 @@ def with_sources(
     resolution: Resolution, answer: Answer, judged: Settings, stated: Settings
 ) -> Resolution:
     """pip is told what the request `stated`, and whatever else its own settings lack."""
-    pips, pages = user_settings(with_uv=False), _pages_used(answer)
+    pips, pages = user_settings(with_uv=False, trusted=judged.trusted), _pages_used(answer)
     session = answer.candidate.attempt.session
     # uv asks these first and alone. pip would let any index's file of that name compete.
     firsts = {

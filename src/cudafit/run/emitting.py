@@ -5,6 +5,7 @@ from importlib import import_module
 from cudafit.run.plan import CannotRunError, Plan
 from cudafit.run.request import Request
 
+_BY_NAME = "a variable of this shell; to have its value written, give -e NAME=VALUE"
 # What a document has no place for. Nothing is left out in silence.
 _LACKS = {
     "cdi": (
@@ -15,6 +16,7 @@ _LACKS = {
         "a named volume",
         "an option of -v",
         "--engine-arg",
+        _BY_NAME,
     ),
     "compose": ("--engine-arg",),
     "kubernetes": ("--device", "--wiring", "an option of -v", "--engine-arg"),
@@ -27,6 +29,7 @@ def require_expressible(request: Request, kind: str) -> None:
     given = {
         "a command": request.command,
         "-p": request.ports,
+        _BY_NAME: request.secrets,
         "-w": request.working_folder,
         "--device": request.devices,
         "--wiring": request.method and (kind, request.method) != ("cdi", "mounts"),

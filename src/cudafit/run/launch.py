@@ -22,7 +22,7 @@ class Launch(NamedTuple):
     def shell_line(self) -> str:
         words = ["-i"] * self.is_bare
         words += [shlex.quote(f"{name}={value}") for name, value in self.variables.items()]
-        words += [f"{shlex.quote(name)}={_reference(own)}" for name, own in self.borrowed.items()]
+        words += [f"{shlex.quote(name)}={reference(own)}" for name, own in self.borrowed.items()]
         return " ".join([*["env"] * bool(words), *words, shlex.join(self.arguments)])
 
     def replace_process(self) -> NoReturn:
@@ -34,7 +34,8 @@ class Launch(NamedTuple):
         os.execvpe(self.arguments[0], self.arguments, self.environment())
 
 
-def _reference(name: str) -> str:
+def reference(name: str) -> str:
+    """Returns the word that a shell replaces with a variable's value."""
     is_plain = name.isascii() and name.isidentifier()
     return f'"${name}"' if is_plain else f'"$(printenv -- {shlex.quote(name)})"'
 

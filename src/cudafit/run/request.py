@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from cudafit.index.trust import is_plain
 from cudafit.model.errors import CudafitError
 from cudafit.run.plan import Mount
 
@@ -49,6 +50,12 @@ class Request(NamedTuple):
     @property
     def values(self) -> dict[str, str]:
         return {name: os.environ[name] if v is None else v for name, v in self.variables}
+
+    @property
+    def secrets(self) -> list[str]:
+        """The variables of this shell that are passed by name, and may hold a secret."""
+        named = (name for name, value in self.variables if value is None)
+        return [name for name in named if not is_plain(name, os.environ[name])]
 
 
 def parse_volume(text: str) -> Mount:

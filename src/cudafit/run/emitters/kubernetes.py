@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cudafit.run.emitters.text import as_json, each_text, pruned, short_name
+from cudafit.run.launch import reference
 from cudafit.run.plan import CannotRunError, Mount, Plan, Term
 from cudafit.run.request import Port, Request
 
@@ -40,7 +41,7 @@ def _container(name: str, plan: Plan, request: Request) -> dict[str, Any]:
         raise CannotRunError(f"-e {odd[0]!r}: Kubernetes takes no variable of that name")
     expanded = {
         "args": request.command,
-        "env": [{"name": name, "value": value} for name, value in request.values.items()],
+        "env": [_variable(key, name, request) for key in request.values],
     }
     container = {
         "name": name,
@@ -56,6 +57,18 @@ def _container(name: str, plan: Plan, request: Request) -> dict[str, Any]:
         ],
     }
     return pruned(container)
+
+
+def _variable(name: str, secret: str, request: Request) -> dict[str, Any]:
+    if name in request.secrets:
+        return {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": name}}}
+    return {"name": name, "value": request.values[name]}
+
+
+def secret_command(plan: Plan, request: Request) -> str:
+    """Returns the command that makes the Secret which the manifest refers to."""
+    values = " ".join(f"--from-literal={name}={reference(name)}" for name in request.secrets)
+    return f"kubectl create secret generic {short_name(plan.image)} {values}"
 
 
 def _volume(number: int, volume: Mount) -> dict[str, Any]:

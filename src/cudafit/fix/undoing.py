@@ -1,0 +1,88 @@
+"""Takes back the last fix, unless that would break what was installed since."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from cudafit.checking import report_of
+from cudafit.fix.entry import Entry
+from cudafit.fix.inventory import Inventory
+from cudafit.fix.journal import Journal
+from cudafit.fix.prospect import Bench, Prospect
+from cudafit.fix.receipts import package_of, receipts_since
+from cudafit.fix.repair import Changed, Repair
+from cudafit.fix.solving import is_framework
+from cudafit.inputs.fetching import Fetching
+from cudafit.inputs.opening import open_site
+from cudafit.model.errors import CudafitError
+from cudafit.model.target import Target
+from cudafit.model.text import decoded, normalised
+from cudafit.packages.declared import needs
+from cudafit.packages.distributions import headers
+from cudafit.packages.environment import environment_folder
+from cudafit.packages.site import Contents
+
+SYSTEMS_PYTHON = "it is a system's Python, which cudafit never changes"
+
+
+def undo(name: str | None, target: Target) -> Repair:
+    root, is_own = environment_folder(name)
+    if not is_own:
+        raise CudafitError(f"{root} has no fix to undo: {SYSTEMS_PYTHON}")
+    journal = Journal(root)
+    with journal.locked(), ExitStack() as stack:
+
+        def as_it_is() -> Prospect:
+            return Bench(Inventory(open_site(name)), target, Fetching(), stack).start
+
+        was_stopped = journal.stopped is not None
+        changes = journal.recover()
+        if not was_stopped:
+            if harm := next(_harms(journal.last, as_it_is()), None):
+                raise CudafitError(f"the fix is not undone, since {harm}")
+            changes = journal.undo()
+        left = as_it_is()
+    return Repair(
+        verdict=left.verdict,
+        planned=left.verdict,
+        applied=True,
+        undone=True,
+        stopped=was_stopped,
+        changes=reversed_changes(changes),
+        findings=report_of([left.seen]).findings,
+        environment=left.site.name,
+        target=target.name,
+    )
+
+
+def reversed_changes(changes: tuple[Changed, ...]) -> tuple[Changed, ...]:
+    why = "the fix is undone"
+    return tuple(Changed(name=r.name, before=r.after, after=r.before, why=why) for r in changes)
+
+
+def _harms(entry: Entry, now: Prospect) -> Iterator[str]:
+    """Yields each way in which undoing the fix would break work that was done after it."""
+    record = entry.record
+    later = set(map(package_of, receipts_since(entry.root, entry.time)))
+    moved = {normalised(row.name) for row in record.changes if row.before != row.after}
+    staying = {name: package for name, package in now.packages.items() if name not in moved}
+    then = staying | {package.name: package for package in _old_packages(entry)}
+    for need in needs(then, now.bench.platform):
+        pair = (need.holder, need.name)
+        was_unmet = later.isdisjoint(pair) if record.unmet is None else pair in record.unmet
+        if not (need.is_met(then) or was_unmet or pair in now.unmet):
+            yield f"{need.holder} would be left without the {need.name}{need.specifier} it needs"
+    for package in (staying[name] for name in sorted(later) if name in staying):
+        for host in filter(is_framework, moved.intersection(package.always_requires)):
+            if package.binaries:
+                yield f"{package.name} was installed for the new {host}; uninstall it first"
+
+
+def _old_packages(entry: Entry) -> Iterator[Contents]:
+    for name, path in entry.aside.items():
+        if name.endswith(".dist-info/METADATA") and name.count(".dist-info/") == 1:
+            fields = headers(decoded(path.read_bytes()))
+            version, requirements = fields.get("version", [""])[0], fields.get("requires-dist", [])
+            if name.split("/")[-3] == "site-packages":
+                yield Contents(
+                    package_of(name), "", version, "python", requirements=tuple(requirements)
+                )
