@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -80,11 +81,18 @@ def remembered(
     waiting = [install for install in installs if install.number not in results]
     waiting.sort(key=lambda install: install.framework_pin)
     with ProcessPoolExecutor(jobs, initializer=prepare_process) as pool, path.open("ab") as file:
-        for done in as_completed(pool.submit(work, install, *more) for install in waiting):
+        tasks = {pool.submit(work, install, *more): install for install in waiting}
+        for done in as_completed(tasks):
+            if error := done.exception():
+                print(f"install {tasks[done].number}: {error!r}", file=sys.stderr, flush=True)
+                continue
             result = done.result()
             results[result.number] = result
             file.write(msgspec.json.encode(result) + b"\n")
             file.flush()
+    # The others' results are kept by now, so the next run tries only what failed.
+    for task in tasks:
+        task.result()
     return [results[install.number] for install in installs]
 
 

@@ -1,5 +1,8 @@
 """A row of advisories.toml reaches `check`, `explain`, `resolve` and `fix`."""
 
+import io
+import zipfile
+
 import pytest
 from packaging.specifiers import SpecifierSet
 
@@ -54,10 +57,10 @@ def test_explain_knows_its_message():
     assert (finding["cause"], "example.org" in finding["evidence"][1]) == ("known-issue", True)
 
 
-def test_fix_takes_the_cure(home, index, make):
+def test_fix_takes_the_cure(home, index):
     env = Environment(home / "env")
-    env.add("solver", "2.0", {"solver/__init__.py": "", "solver/libk.so": make.library("sm_80")},
-            platform="manylinux_2_17_x86_64")  # fmt: skip
+    with zipfile.ZipFile(io.BytesIO(index.files[max(index.files)])) as published:
+        published.extractall(env.site)
     repair = run_json("fix", env.folder, *A100, "--yes")
     assert ([row["after"] for row in repair["changes"]], repair["checked"]) == (["1.0"], True)
 

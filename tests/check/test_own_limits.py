@@ -9,7 +9,7 @@ import pytest
 
 import cudafit
 from cudafit.facts.packages import covers, in_words
-from tests.loader.environment import Environment
+from tests.loader.environment import Environment, by_hand
 from tests.support.making import distribution, venv, wheel, write_files
 from tests.support.running import outcome
 
@@ -130,7 +130,7 @@ def test_a_deleted_ptxas(triton):
     (triton.site / PTXAS).unlink()
     findings, verdict = triton.check()
     assert (verdict, "ptxas" in str(findings)) == ("fails", True)
-    assert "--force-reinstall" in findings[0]["fixes"][0]["command"]
+    assert "--force-reinstall" in by_hand(findings[0])[0]["command"]
 
 
 @pytest.mark.parametrize("compiler", [shutil.which("false"), "/nowhere/cc"])

@@ -7,7 +7,7 @@ import subprocess
 import pip
 import pytest
 
-from tests.loader.environment import TARGET, Environment
+from tests.loader.environment import TARGET, Environment, by_hand
 from tests.support.making import wheel, write_files
 
 
@@ -51,8 +51,8 @@ def test_a_library_that_is_installed_but_not_on_the_search_path(env, gpu_module,
     library = exporting("libcusparse.so.12", "cusparseCreate")
     env.add("p", "1", {"p/_p.so": gpu_module(library)})
     (finding,), _ = env.check()
-    assert "nvidia-cusparse-cu12" in finding["fixes"][0]["command"]
-    assert "libcusparse-12-9" in finding["fixes"][1]["command"]
+    assert "nvidia-cusparse-cu12" in by_hand(finding)[0]["command"]
+    assert "libcusparse-12-9" in by_hand(finding)[1]["command"]
     env.add("nvidia-cusparse-cu12", "12.5", {"nvidia/cusparse/lib/libcusparse.so.12": library})
     finding = env.fails_then_recovers("missing-library")
     assert finding["evidence"][0].endswith("-> _p.so -> libcusparse.so.12")
@@ -105,7 +105,7 @@ def test_a_warning_about_a_copy_does_not_hide_that_it_lacks_a_symbol(
     (finding,), verdict = env.check()
     assert (verdict, env.loads("p/_p.so")) == ("fails", False)
     assert "lacks ncclCommResume" in finding["summary"]
-    assert finding["fixes"][0]["command"].endswith("--no-deps nvidia-nccl-cu13==2.30")
+    assert by_hand(finding)[0]["command"].endswith("--no-deps nvidia-nccl-cu13==2.30")
 
 
 def test_an_rpath_beats_the_older_copy(env, gpu_module, exporting, tmp_path):

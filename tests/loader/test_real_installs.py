@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.loader.environment import Environment
+from tests.loader.environment import Environment, by_hand
 from tests.support.making import write_files
 
 pytestmark = pytest.mark.large
@@ -44,7 +44,7 @@ def test_a_dependency_removed(env):
 def test_tensorflow_without_its_extra(env):
     (finding,), verdict = env.install("tensorflow").check()
     assert (verdict, finding["cause"]) == ("fails", "missing-library")
-    assert "tensorflow[and-cuda]==" in finding["fixes"][0]["command"]
+    assert "tensorflow[and-cuda]==" in by_hand(finding)[0]["command"]
 
 
 def test_an_old_nvjitlink_on_the_library_path(env, tmp_path):

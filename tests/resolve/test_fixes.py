@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from tests.loader.environment import by_hand
 from tests.support.making import SITE, distribution, write_files
 
 GTX = ("--gpu", "GTX 1080", "--driver", "535")
@@ -85,6 +86,6 @@ def test_what_conda_installed_is_mended_by_conda(make, cudafit, home, codes, cau
     write_files(home / "env", files | {"conda-meta/pytorch-2.8.0-0.json": json.dumps(record)})
     report = cudafit("check", "env", *GTX, "--json")
     (finding,) = (finding for finding in report.findings if finding["cause"] == cause)
-    first = finding["fixes"][0]["command"]
+    first = by_hand(finding)[0]["command"]
     assert first.startswith(("cudafit resolve --conda pytorch --gpu", "conda install"))
     assert not [command for command in commands(report) if "pip" in command]

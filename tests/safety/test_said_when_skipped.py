@@ -118,3 +118,16 @@ def test_a_manifest_with_cr_line_ends_gets_the_clean_files_edit(check, stocked, 
         (home / "requirements.txt").write_text("plain\n\nkern==2.0\n", newline=end)
         edits.append(check("requirements.txt").findings[0]["fixes"][0]["edits"])
     assert edits[0] == edits[1] != []
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict"), [("image: other", "unknown"), ("ports: [80]", "fits")]
+)
+def test_an_override_file_of_compose(check, stocked, home, change, verdict):
+    files = {
+        "compose.yaml": "services: {app: {build: ., gpus: all}}",
+        "compose.override.yaml": f"services: {{app: {{{change}}}}}",
+        "Dockerfile": "FROM scratch\nRUN pip install kern==1.0",
+    }
+    write_files(home, files)
+    assert check("compose.yaml").verdict == verdict

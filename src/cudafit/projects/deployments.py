@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from cudafit.projects.stack import Container, Context, Source, Stack, container_
 
 MOST_CONTAINERS = 200
 _MOST_EXTENSIONS = 10
+_DECIDES_A_VERDICT = {"image", "build", "extends", "gpus", "deploy", "runtime", "devices"}
 _STEERS_LOADING = re.compile(r"LD_\w+|(PYTHON)?PATH|CUDA_\w+|NVIDIA_(?!API)\w+")
 
 
@@ -54,6 +56,9 @@ def _services(source: Source, document: dict[str, Any], context: Context) -> Ite
         with naming(f"{source.shown}, line {line_of(value)}"):
             return expanded(str(value).replace("$$", "\0"), variables).replace("\0", "$")
 
+    override = _override_of(source.path)
+    documents = read_yaml(Source.at(override, context.session)) if override else []
+    overriding = mapping(next(iter(documents), None), "services")
     for name, given in mapping(document, "services").items():
         stack = _blank(source, name, line_of(name))
         service = _extended(source, document, mapping(given), context, stack)
@@ -73,12 +78,28 @@ def _services(source: Source, document: dict[str, Any], context: Context) -> Ite
                 *texts(service.get("entrypoint")),
                 *texts(service.get("command")),
             )
+        if override and _DECIDES_A_VERDICT.intersection(mapping(overriding, name)):
+            why = f"Compose also applies {override.name}, which is not read"
+            stack.doubt(
+                stack.start, f"{why}; check what `docker compose config` prints", "everything"
+            )
         stack.service = Service(Line(source.shown, line_of(name)), "compose", _asks(service))
+        yield stack
+    if override and (added := overriding.keys() - mapping(document, "services").keys()):
+        stack = _blank(source, min(added), 1)
+        stack.doubt(stack.start, f"{override.name} adds this service; check that file")
         yield stack
     for included in items(document.get("include")):
         stack = _blank(source, "include", line_of(included))
         stack.doubt(stack.start, "the services of an included file are not read; check that file")
         yield stack
+
+
+def _override_of(path: Path) -> Path | None:
+    """Returns the file that Compose lays over this one unasked."""
+    is_default = path.is_absolute() and path.stem in ("compose", "docker-compose")
+    names = (f"{path.stem}.override.{ending}" for ending in ("yml", "yaml") if is_default)
+    return next(filter(Path.is_file, map(path.with_name, names)), None)
 
 
 def _set_variables(stack: Stack, container: Container, variables: dict[str, str]) -> None:
