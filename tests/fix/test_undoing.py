@@ -152,8 +152,9 @@ def test_two_runs_at_once(mismatched):
     assert mismatched.loads("import vision")
 
 
-def test_a_stored_record_of_format_1_is_undone(tmp_path):
-    record = (Path(__file__).parents[1] / "stored/data/fix-1.json").read_text()
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_stored_record_is_undone(tmp_path, format):
+    record = (Path(__file__).parents[1] / f"stored/data/fix-{format}.json").read_text()
     entry = {"record.json": record, "done": "", "old/0": "before"}
     write_files(tmp_path, {f".cudafit-fixes/1/{name}": text for name, text in entry.items()})
     write_files(tmp_path, {"lib/p/a.py": "after", "lib/q/b.py": ""})

@@ -1,4 +1,4 @@
-"""What users keep opens whole. Release 0.1.0 wrote or read each file in data/: never edit one."""
+"""What users keep opens whole. A release wrote or read each file in data/: never edit one."""
 
 import json
 from pathlib import Path

@@ -244,11 +244,10 @@ def test_a_real_package_that_lost_a_dll(wine, folder, pin, module, lost):
     code = f"import sys\ntry: import {module}\nexcept Exception: pass\n"
     code += f"sys.exit({module!r} not in sys.modules)"
     assert wine.run(python, "-c", code).returncode == 0
-    env = {}
     name = lost.rpartition("/")[2]
-    assert name not in str(summaries(wine.json("check", environment, *TARGET, env=env)))
+    assert name not in str(summaries(wine.json("check", environment, *TARGET)))
     (environment / SITE / lost).unlink()
     error, log = real_failure(wine, python, code=code)
     assert (error, name in log) == (126, True)
-    first = wine.json("check", environment, *TARGET, env=env)["findings"]
+    first = wine.json("check", environment, *TARGET)["findings"]
     assert any(f["severity"] == "error" and name in f["summary"] for f in first)
