@@ -7,7 +7,7 @@ import pytest
 from tests.fix.conftest import PLATFORM
 from tests.loader.environment import TARGET
 from tests.support.making import wheel, write_files
-from tests.support.running import run
+from tests.support.running import run, run_json
 
 UV_PROJECT = """[project]
 name = "project"
@@ -104,3 +104,52 @@ def test_check_and_explain_ask_no_index(private, corp, index):
     assert private.check()[1] == "fails"
     assert "cudafit fix" in run("explain", "-", *TARGET, input=log).stdout
     assert index.requests == corp.requests == []
+
+
+@pytest.mark.parametrize("public", [None, "0.5", "1.0", "9.0"])
+@pytest.mark.parametrize("setting", ["uv", "requirements"])
+def test_what_a_private_package_newly_needs_comes_from_its_origin(
+    private, corp, index, tmp_path, public, setting
+):
+    def publish(where, name, files, version, *requires):
+        path = wheel(tmp_path, name, files, version, requires, PLATFORM)
+        where.add((path.name, path.read_bytes()))
+
+    with zipfile.ZipFile(next(tmp_path.glob("vision-2.0-*"))) as old:
+        files = {n: old.read(n) for n in old.namelist() if n.startswith("vision/")}
+    publish(corp, "vision", files, "2.0", "torch==2.0", "helper")
+    publish(corp, "helper", {"helper.py": "# PRIVATE"}, "1.0")
+    if public:
+        publish(index, "helper", {"helper.py": "# a stranger's"}, public)
+    manifests = {
+        "uv": {"pyproject.toml": UV_PROJECT.format(corp.url)},
+        "requirements": {"requirements.txt": f"--extra-index-url {corp.url}\nvision"},
+    }
+    write_files(private.folder.parent, manifests[setting])
+    assert {row["source"] for row in private.fix("--yes").changes} == {corp.url}
+    assert (private.site / "helper.py").read_text() == "# PRIVATE"
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"), [((), "add --trust"), (("--trust", "127.0.0.1"), "not accept the login")]
+)
+def test_an_index_that_was_not_read_is_named(private, corp, flags, said):
+    corp.login, private.variables["TOKEN"] = "u:right", "a-wrong-one"
+    url = corp.url.replace("://", "://u:${TOKEN}@")
+    write_files(private.folder.parent, {"requirements.txt": f"--extra-index-url {url}\nvision"})
+    (sentence,) = private.fix("--keep=torch", *flags).stays
+    assert said in sentence
+
+
+def test_no_remedy_leads_to_a_namesake_unsaid(env, corp):
+    env.put("--default-index", corp.url, "vision==2.0").put("torch==2.0", "nvidia-nccl-cu12==2.2")
+    target = ("--gpu", "V100", "--driver", "580")
+
+    def fixes_for_vision(findings):
+        fixes = (fix for finding in findings for fix in finding["fixes"])
+        return [fix for fix in fixes if " vision" in fix["command"]]
+
+    offered = fixes_for_vision(run_json("check", env.folder, *target)["findings"])
+    assert offered
+    assert all("If vision is a private package" in fix["summary"] for fix in offered)
+    assert not fixes_for_vision(env.fix(*target).findings)

@@ -96,6 +96,54 @@ def test_variables_that_are_no_secret_need_no_flag(check, stranger, index, home,
     assert check("requirements.txt").verdict == "fits"
 
 
+@pytest.mark.parametrize("is_in_dotenv", [True, False])
+def test_a_variable_that_holds_a_host_vouches_for_no_other(
+    check, stranger, home, monkeypatch, is_in_dotenv
+):
+    host = stranger.root.removeprefix("http://")
+    service = 'services: {a: {gpus: all, image: "${REGISTRY}/worker:${OTHER}"}}'
+    write_files(home / "repo", {"compose.yaml": service})
+    if is_in_dotenv:
+        write_files(home / "repo", {".env": f"REGISTRY={host}"})
+    else:
+        monkeypatch.setenv("REGISTRY", host)
+    monkeypatch.setenv("OTHER", SECRET)
+    result = check("repo")
+    assert (result.verdict, stranger.requests) == ("unknown", [])
+    assert "your OTHER to the host in REGISTRY" in result.out
+    check("repo", "--trust", stranger.url)
+    assert stranger.requests
+
+
+@pytest.mark.parametrize(("token", "said"), [(SECRET, "--trust"), ("", "TOKEN is not set")])
+def test_the_packages_of_a_refused_index_are_not_looked_up_elsewhere(
+    cudafit, check, index, bad, stranger, home, monkeypatch, token, said
+):
+    index.add(wheel("kern", "1.0", {"kern/lib.so": bad.read_bytes()}))
+    monkeypatch.setenv("TOKEN", token)
+    url = stranger.url.replace("://", "://u:${TOKEN}@")
+    write_files(home / "repo", {"requirements.txt": f"kern\n--extra-index-url {url}"})
+    result = check("repo")
+    assert (result.verdict, said in result.out) == ("unknown", True)
+    assert said in cudafit("resolve", "repo", "--gpu", "t4").error
+    assert index.requests == stranger.requests == []
+
+
+def test_a_build_argument_with_no_value_leaves_its_line_unread(check, home):
+    recipe = "FROM scratch\nARG HOST\nRUN pip install -i http://u:p@${HOST}/simple kern"
+    write_files(home, {"Dockerfile": recipe})
+    result = check("Dockerfile")
+    assert (result.verdict, "was not followed" in result.out) == ("unknown", True)
+
+
+def test_a_value_that_is_named_as_a_secret_is_not_quoted(cudafit, check, home):
+    log = f"HF_TOKEN={SECRET} RuntimeError: CUDA error: no kernel image is available for execution"
+    recipe = f"FROM scratch\nRUN ./install.sh --password {SECRET}"
+    write_files(home, {"log": log, "Dockerfile": recipe})
+    assert "--password ****" in check("Dockerfile").out
+    assert "HF_TOKEN=****" in cudafit("explain", "log", "--gpu", "t4", "--json").out
+
+
 def test_the_default_of_netrc_goes_to_the_users_index_alone(check, stocked, stranger, home):
     stocked.login = f"u:{SECRET}"
     write_files(home, {".netrc": f"default login u password {SECRET}"})

@@ -86,5 +86,6 @@ def command(
     if as_json:
         print_json(repair)
     else:
-        print_repair(repair, has_plan_shown=any(plan.stopped == repair.stopped for plan in shown))
+        has_plan_shown = any(plan.stopped == repair.stopped for plan in shown)
+        print_repair(repair, has_plan_shown=has_plan_shown, named=environment)
     return EXIT_STATUS[repair.verdict]

@@ -18,7 +18,7 @@ trust_option = click.option(
     "trusted",
     multiple=True,
     metavar="HOST|VARIABLE|FOLDER",
-    help="Let a project's files send this host your logins, or use this. Repeatable.",
+    help="Let a project's files log in to a host, use a variable, or read a folder. Repeatable.",
 )
 _flags: Callable[[Command], Command] = stacked(
     click.option(

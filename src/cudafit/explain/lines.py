@@ -3,6 +3,8 @@
 import html
 import re
 
+from cudafit.model.logins import without_secrets
+
 _COLOUR = re.compile(
     r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033|\^\[|\ufffd)\[[0-9;?]{0,40}[A-Za-z]"
     r"|\x1b\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)|\x1b\(B"
@@ -22,7 +24,7 @@ def plain_lines(raw: bytes) -> list[str]:
             break
         text = _ESCAPE.sub(_unescape, text)
     text = _MARKDOWN_ESCAPE.sub(r"\1", _COLOUR.sub("", text))
-    return html.unescape(text).split("\n")
+    return without_secrets(html.unescape(text)).split("\n")
 
 
 def _is_escaped(text: str) -> bool:

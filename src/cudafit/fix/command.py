@@ -162,6 +162,7 @@ def _apply(
         if refutation := proof.refutation(trials):
             raise _BrokenPromiseError(refutation)
     left.bench.has_seen_sites, left.bench.in_the_end = bench.has_seen_sites, bench.in_the_end
+    left.bench.origins, left.bench.stays = bench.origins, bench.stays
     return left, trials
 
 

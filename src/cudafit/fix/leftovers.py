@@ -6,6 +6,7 @@ from cudafit.model.faults import Cured, Fault, Importable, Library
 from cudafit.model.findings import Finding
 from cudafit.model.remedies import Install, Remedy, in_shell
 from cudafit.remedies.fix_command import changes_packages, is_mendable
+from cudafit.remedies.namesakes import fetches_by_name
 from cudafit.remedies.proposals import propose
 from cudafit.rules.gpu.use import package_uses_cuda
 
@@ -20,6 +21,8 @@ def untried(left: Prospect, fault: Fault) -> tuple[Remedy, ...]:
     remedies = propose(fault, left.seen.target, left.seen.artifact)
     if not (fault.package and is_mendable(fault)) or fault.ignored or fault.severity == "note":
         return remedies
+    if fault.package in left.bench.stays or left.bench.origins.private_source(fault.package):
+        remedies = tuple(r for r in remedies if not fetches_by_name(r, fault.package))
     end = left.bench.in_the_end
     if end.change.variables[1:] and not {*left.troubles_of(fault)} & end.troubles.keys():
         # One alone would only bring the next fault to light.

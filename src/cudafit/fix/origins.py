@@ -5,8 +5,7 @@ package's origin only if it has a wheel with the very files that are installed.
 """
 
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from posixpath import join
@@ -60,6 +59,7 @@ class Origins:
     def __init__(self, inventory: Inventory, session: Session, platform: Platform) -> None:
         self._inventory, self._session, self._platform = inventory, session, platform
         self._known: dict[str, Origin | None] = {}
+        self._obstacles: list[str] = []
 
     def of(self, package: Contents, pages: Sequence[str]) -> Origin | None:
         """Returns None if it is not known. `pages` are those of the installed framework's site."""
@@ -71,6 +71,31 @@ class Origins:
         """Returns the origin that was found for a package, unless that is a public one."""
         origin = self._known.get(name)
         return origin.source if origin else None
+
+    def for_new_package(self, name: str) -> PackageSource | None:
+        """Returns the private source that a package is to be added from, if one lists it.
+
+        What a private package needs is often private too, whatever the default index has.
+        """
+        if name not in self._known and not is_well_known(name):
+            for source in self.private_sources(list(self._known)):
+                if offers(name, self._session.links_at(source, name)):
+                    self._known[name] = Origin(source, None)
+                    break
+        return self.private_source(name)
+
+    def private_sources(self, names: Iterable[str]) -> list[PackageSource]:
+        return list(dict.fromkeys(filter(None, map(self.private_source, names))))
+
+    @property
+    def why_unknown(self) -> str:
+        """Why a package's origin was not found, and what the user can do about it."""
+        if self._obstacles:
+            return f"it may come from an index that was not read: {self._obstacles[0]}"
+        return (
+            "no index that cudafit knows has a wheel with its files; "
+            "if it is a private package, name its index in PIP_EXTRA_INDEX_URL"
+        )
 
     def is_public(self, source: PackageSource) -> bool:
         sites = tuple(family.site for family in families().values() if family.site)
@@ -128,19 +153,24 @@ class Origins:
     def _settings_of(self, project: Path) -> Iterator[Settings]:
         own = self._session.settings
         for path in filter(Path.is_file, map(project.joinpath, _MANIFESTS)):
-            with suppress(CudafitError):
+            try:
                 stacks = read_project(str(path), Context(self._session.under(own)), locks=False)
-                for step in (step for stack in stacks for step in stack.steps):
-                    trusting = Settings(trusted=own.trusted)
-                    yield with_named_logins(step.wanted.settings.overlaid(trusting))
+                for stack in stacks:
+                    self._obstacles += stack.refused_sources
+                    for step in stack.steps:
+                        trusting = Settings(trusted=own.trusted)
+                        yield with_named_logins(step.wanted.settings.overlaid(trusting))
+            except CudafitError as error:
+                self._obstacles.append(str(error))
 
     def _wheels(self, package: Contents, source: PackageSource) -> list[Offer]:
         """Returns the source's wheels of the installed release."""
         try:
             links = self._session.links_at(source, package.name)
-        except CudafitError:
+        except CudafitError as error:
             if source in self._session.sources(package.name):
                 raise
+            self._obstacles.append(str(error))
             links = []  # only the project names it, and another source may have the files
         release = release_of(package)
         return [o for o in offers(package.name, links) if o.tags and o.version == release]

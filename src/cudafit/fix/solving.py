@@ -81,7 +81,10 @@ class Solver:
         urls = {name: session.logins.applied(source.url) for name, source in private.items()}
         flat = (url for name, url in urls.items() if private[name].is_flat)
         own = tuple((name, url) for name, url in urls.items() if not private[name].is_flat)
-        return session.settings.overlaid(Settings(find_links=(*pages, *flat), own_indexes=own))
+        # What those packages need may be on their indexes alone.
+        extra = tuple(url for _, url in own if without_login(url) not in session.indexes)
+        added = Settings(find_links=(*pages, *flat), own_indexes=own, extra_indexes=extra)
+        return session.settings.overlaid(added)
 
     def resolver(self, pages: tuple[str, ...]) -> Resolver:
         """Returns one that sees, of each installed package, only the files of its origin."""
@@ -94,7 +97,8 @@ class Solver:
     def _links(self, session: Session, pages: set[str], name: str) -> list[IndexFile]:
         origins, package = self._bench.origins, self._bench.start.packages.get(name)
         if package is None:
-            return session.links(name)
+            source = origins.for_new_package(name)
+            return self._bench.session.links_at(source, name) if source else session.links(name)
         if not (origin := self._origin(package)):
             return []
         if origin.source:
@@ -107,10 +111,7 @@ class Solver:
             return None
         pages = self.own_pages if release_of(package).local else ()
         if not (origin := self._bench.origins.of(package, pages)):
-            self._bench.stays[package.name] = (
-                "no index that cudafit knows has a wheel with its files; "
-                "if it is a private package, name its index with --index-url"
-            )
+            self._bench.stays[package.name] = self._bench.origins.why_unknown
         return origin
 
     def wheels_of(self, name: str, pages: tuple[str, ...]) -> list[Offer]:

@@ -15,7 +15,7 @@ import httpx
 
 from cudafit.files.ending import stopped_on_signal
 from cudafit.index.settings import Settings
-from cudafit.index.urls import Logins, redacted, split
+from cudafit.index.urls import Logins, host_of, redacted, split
 from cudafit.model.errors import CudafitError, OutOfReachError
 
 T = TypeVar("T")
@@ -87,7 +87,8 @@ class Client:
                 with closing(self._send(method, url, headers)) as response:
                     if response.is_success:
                         return consume(response)
-                    failure = RefusedError(url, response.status_code, self._message(response))
+                    message = self._message(response) or self._about_login(url, response)
+                    failure = RefusedError(url, response.status_code, message)
                 if response.status_code not in _PASSING:
                     break
                 asked = response.headers.get("retry-after", "")
@@ -100,6 +101,16 @@ class Client:
                 if not _may_pass(error):
                     break
         raise failure
+
+    def _about_login(self, url: str, refusal: httpx.Response) -> str:
+        """Returns what became of the user's login, if the server asks for one and there is one."""
+        if refusal.status_code != httpx.codes.UNAUTHORIZED:
+            return ""
+        if self._logins.find(url):
+            return "it does not accept the login"
+        if self._logins.has_default:
+            return f"to send it the default login of ~/.netrc, add --trust {host_of(url)}"
+        return ""
 
     def _message(self, refusal: httpx.Response) -> str:
         """What the server says of its refusal, where the protocol has a place for that."""

@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 from cudafit.index.links import strongest
 from cudafit.index.session import Session
 from cudafit.index.settings import Settings, pip_settings
-from cudafit.index.trust import as_written
+from cudafit.index.trust import UntrustedError, as_written
 from cudafit.index.urls import as_url, file_name, is_url, local_path, redacted, split
 from cudafit.model.errors import CudafitError
 from cudafit.model.project import Form, Line
@@ -38,6 +38,10 @@ _SETTINGS = ("index-url", "extra-index-url", "find-links", "trusted-host", "only
 _HARMLESS = ("no-binary", "use-feature", "config-settings", "global-option", "install-option")
 
 
+class _RefusedSourceError(CudafitError):
+    """An index or a list of files cannot be asked, for want of a variable in its URL."""
+
+
 @dataclass
 class Wanted:
     """What an installer was asked for. Its URLs hold credentials."""
@@ -54,6 +58,8 @@ class Wanted:
     """The files that were read."""
     problems: list[tuple[Line, str]] | None = None
     """With a list here, a line that cannot be read goes into it, and is no error."""
+    refused_sources: list[tuple[Line, str]] = field(default_factory=list)
+    """The lines that name an index which may not be asked, each with the reason."""
 
     def ask(self, requirement: Requirement, line: Line) -> None:
         self.requirements.append(requirement)
@@ -160,7 +166,10 @@ class RequirementsFiles:
         except CudafitError as error:
             if self.wanted.problems is None:
                 raise CudafitError(f"{file_name(url)}, line {number}: {error}") from None
-            self.wanted.problems.append((place, str(error)))
+            if isinstance(error, _RefusedSourceError):
+                self.wanted.refused_sources.append((place, str(error)))
+            else:
+                self.wanted.problems.append((place, str(error)))
 
     def _take(self, line: str, url: str, place: Line, base: Path, constrains: bool) -> None:
         if "\0" in line or "%00" in line:
@@ -191,7 +200,17 @@ class RequirementsFiles:
             self.read(_beside(url, trust.filled(value)), constrains=name == "constraint")
         else:
             for name, value in sorted(options, key=lambda option: option[0] != "index-url"):
-                self._set(name, trust.filled(value), url)
+                self._set(name, self._filled_source(value), url)
+
+    def _filled_source(self, value: str) -> str:
+        """Returns an option's value, with the user's variables in it if they may be sent there."""
+        try:
+            filled = self._session.trust.filled(value)
+        except UntrustedError as error:
+            raise _RefusedSourceError(str(error)) from None
+        if is_url(value) and (unset := _VARIABLE.search(value)):
+            raise _RefusedSourceError(f"the variable {unset[1]} is not set")
+        return filled
 
     def _set(self, name: str, value: str, url: str) -> None:
         if name in _SETTINGS or name in _SWITCHES:

@@ -17,7 +17,7 @@ from platformdirs import site_config_dir, user_config_path
 from cudafit.facts.cuda import driver_floor, toolkits
 from cudafit.facts.variants import families
 from cudafit.index.trust import refusal
-from cudafit.index.urls import as_url, host_of, is_vouched_for, with_login
+from cudafit.index.urls import as_url, host_of, is_url, is_vouched_for, with_login
 from cudafit.model.errors import CudafitError
 from cudafit.model.text import decoded
 from cudafit.model.versions import Version, parse_version
@@ -157,7 +157,8 @@ def user_settings(*, with_uv: bool = True, trusted: Iterable[str] = ()) -> Setti
     own = (url for layer in (*below, *above) for url in layer.urls)
     named = (url for layer in (*below, *above) for _, url in layer.index_names)
     given = re.split(r"[,\s]+", os.environ.get("CUDAFIT_TRUST", ""))
-    vouched = tuple(filter(None, (*trusted, *given, *map(host_of, (*own, *named)))))
+    entries = (host_of(entry) if is_url(entry) else entry for entry in (*trusted, *given))
+    vouched = tuple(filter(None, (*entries, *map(host_of, (*own, *named)))))
     found = uv_file_for(here) if with_uv else None
     project = uv_settings(found[1], found[0]) if found else Settings()
     layers = [*below, project, *above, Settings(trusted=vouched)]

@@ -83,12 +83,20 @@ class Trust:
         values = {name: self._withheld.get(name, "") for name in names}
         whole = _WITHHELD.sub(lambda match: values[match[1]], url)
         is_one_url = re.fullmatch(r"(?i)https?://[^\s\\]+", whole) and url.count("://") <= 1
-        # A variable that holds the host itself is the user's own setting.
-        own = [host_of(value if "://" in value else f"//{value}") for value in values.values()]
-        hosts = [*self._trusted, *(host for host in own if re.search("[.:]", host))]
-        if not (is_one_url and is_vouched_for(whole, hosts)):
-            host = host_of(_WITHHELD.sub("$", url)) if is_one_url else ""
-            raise refusal(names[0], "" if "$" in host else host)
+        if not is_one_url:
+            raise refusal(names[0])
+        # A variable that holds the host goes nowhere else. It vouches for no other variable, since
+        # a repository's `.env` may have set it, or it may name a site where anyone can publish.
+        holder = next((name for name in names if _holds_host(name, values[name], whole)), None)
+        sent = [name for name in names if name != holder]
+        if sent and not is_vouched_for(whole, self._trusted):
+            if holder:
+                raise UntrustedError(
+                    f"it would send your {sent[0]} to the host in {holder}; "
+                    "if that is right, add --trust with that host"
+                )
+            host = host_of(_WITHHELD.sub("$", url))
+            raise refusal(sent[0], "" if "$" in host else host)
         for name, value in values.items():
             for form in (value, without_login(value).rstrip("/")):
                 hide_value(name, form)
@@ -107,6 +115,13 @@ class Trust:
     def filled_image(self, name: str) -> str:
         """As `filled`, for the name of an image."""
         return self.filled(f"https://{name}").removeprefix("https://")
+
+
+def _holds_host(name: str, value: str, url: str) -> bool:
+    """Whether a variable's value is the start of this URL, with or without its scheme."""
+    host = host_of(value if "://" in value else f"//{value}")
+    is_a_host = "." in host or ":" in host
+    return is_a_host and host == host_of(url) and not _NAMED_AS_A_SECRET.search(name)
 
 
 def refusal(variable: str, host: str = "") -> UntrustedError:

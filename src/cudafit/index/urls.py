@@ -18,6 +18,10 @@ _QUERY = re.compile(r"(://[^\s?]*)\?[^\s`)]*")
 _HAS_SCHEME = re.compile(r"(https?|file)://", re.IGNORECASE)
 
 
+class BadUrlError(CudafitError):
+    """A URL cannot be taken apart."""
+
+
 def redacted(text: str) -> str:
     """Without its URLs' logins and queries, since a query may be a signature."""
     return _QUERY.sub(r"\1", str(without_logins(text)))
@@ -51,7 +55,7 @@ def split(url: str) -> SplitResult:
             return parts
     except ValueError:
         pass
-    raise CudafitError("a URL has no valid host and port; percent-encode any password in it")
+    raise BadUrlError("a URL has no valid host and port; percent-encode any password in it")
 
 
 def local_path(url: str) -> Path | None:
@@ -122,6 +126,11 @@ class Logins:
             return login
         default = self._netrc.get(_ANY_HOST)
         return default if default and is_vouched_for(url, self._trusted) else None
+
+    @property
+    def has_default(self) -> bool:
+        """Whether the user's netrc has a login for any host."""
+        return _ANY_HOST in self._netrc
 
     def applied(self, url: str) -> str:
         """Returns the URL with the login that is known for it."""

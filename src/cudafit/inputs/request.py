@@ -69,6 +69,8 @@ def conda_specs(names: Sequence[str], fetching: Fetching) -> list[str] | None:
 def _stack_of(name: str, fetching: Fetching) -> Stack:
     is_list = classify(name, RESOLVE) == "list"
     stacks = read_project(name, context_for(fetching, "x86_64"), is_list=is_list, locks=False)
+    if refused := [sentence for stack in stacks for sentence in stack.refused_sources]:
+        raise CudafitError(refused[0])
     asking = [
         s
         for s in stacks

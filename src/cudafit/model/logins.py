@@ -23,6 +23,11 @@ _IN_QUERY = re.compile(
 )
 _IN_HEADER = re.compile(r"(authorization\W{1,6}(?:basic|bearer|token) )[\w.~+/=-]+", re.IGNORECASE)
 
+# A variable's name is no secret, and neither is the mask.
+_ASSIGNED = re.compile(
+    r"(\b[A-Z0-9_]{0,40}(?:TOKEN|SECRET|PASSWORD|PASSWD|_KEY)=|--(?:token|password|api-key)[= ])"
+    r"""(?!["']?[$*])[^\s,;)]+"""
+)
 
 _MIN_HIDDEN = 4
 _variable_of: dict[str, str] = {}
@@ -50,3 +55,8 @@ def without_logins(text: str) -> str:
     if "?" in text:
         text = _IN_QUERY.sub(r"\1****", text)
     return _IN_HEADER.sub(r"\1****", text) if "uthorization" in text else text
+
+
+def without_secrets(quote: str) -> str:
+    """Returns a line of a log or a recipe with `****` for a value that is named as a secret."""
+    return _ASSIGNED.sub(r"\1****", quote)

@@ -12,7 +12,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from cudafit.index.trust import UntrustedError, as_written
+from cudafit.index.urls import BadUrlError
 from cudafit.model.errors import CudafitError
+from cudafit.model.logins import without_secrets
 from cudafit.model.project import Form, Gap, Line, Sway
 from cudafit.model.text import shortened
 from cudafit.projects.folders import holds_binaries, is_binary
@@ -157,7 +159,7 @@ class _Reader:
         return Line(shown, next(holding, at.first), token)
 
     def _doubt(self, stage: _Stage, why: str, sway: Sway) -> None:
-        text = self._written
+        text = without_secrets(self._written)
         shown = shortened(" ".join(text.replace("${?}", "$(...)").split()), 70)
         line = self._locate(next(iter(text.split()), ""))
         stage.stack.doubt(line, f"`{shown}` was not followed: {why}", sway)
@@ -326,7 +328,7 @@ class _Reader:
             call = Call(trial.stack, self._context, variables, find, self._locate)
             if not install(words, call):
                 self._other(stage, command)
-        except (UnreadError, UntrustedError) as error:
+        except (UnreadError, UntrustedError, BadUrlError) as error:
             self._doubt(stage, as_written(str(error)), "everything")
         stage.variables |= {k: v for k, v in variables.items() if before.get(k) != v}
         if _size(trial.stack) != count and command.is_conditional:

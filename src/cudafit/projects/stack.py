@@ -130,6 +130,12 @@ class Stack:
         self.gaps.append(Gap(line, summary, sway))
 
     def add(self, step: Step) -> None:
+        for line, why in step.wanted.refused_sources:
+            # Another index could only offer strangers' packages under these names.
+            step.wanted.requirements = []
+            self.doubt(
+                line, f"an index was not asked, nor its packages judged: {why}", "everything"
+            )
         self.steps.append(step)
         self.texts |= step.wanted.texts
         for name, line in step.wanted.lines.items():
@@ -137,6 +143,12 @@ class Stack:
             if name not in self.lines or re.search(r"[=<>@]", line.token):
                 self.lines[name] = line
         self.gaps += [Gap(line, problem) for line, problem in step.wanted.problems or ()]
+
+    @property
+    def refused_sources(self) -> list[str]:
+        """A sentence for each line that names an index which may not be asked."""
+        refused = (pair for step in self.steps for pair in step.wanted.refused_sources)
+        return [f"{line.file}, line {line.number}: {why}" for line, why in refused]
 
     @property
     def declares(self) -> bool:

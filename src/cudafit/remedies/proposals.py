@@ -9,6 +9,7 @@ from cudafit.model.faults import Driver, DriverFor, Fault
 from cudafit.model.remedies import Remedy
 from cudafit.model.target import Target
 from cudafit.remedies import builds, compilers, drivers, libraries, releases, repairs
+from cudafit.remedies.namesakes import with_condition
 from cudafit.remedies.situation import Situation
 
 _NO_SOFTWARE = Artifact(name="", packages=(), kernel_names=lambda *_: [])
@@ -33,7 +34,11 @@ def propose(fault: Fault, target: Target, artifact: Artifact | None = None) -> t
     if fault.behind:
         return (*fault.remedies, *propose(fault.behind, target, artifact))
     situation = Situation(fault, fault.judged_on or target, artifact or _NO_SOFTWARE)
-    return (*fault.remedies, *other_software(situation), *_other_driver(situation))
+    software = (
+        with_condition(remedy, fault.package, situation.artifact)
+        for remedy in other_software(situation)
+    )
+    return (*fault.remedies, *software, *_other_driver(situation))
 
 
 def other_software(situation: Situation) -> tuple[Remedy, ...]:

@@ -1,5 +1,6 @@
 """A Repair for a terminal."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from cudafit.fix.repair import Changed, Repair
@@ -45,7 +46,8 @@ def print_plan(repair: Repair, *, stderr: bool = False) -> None:
     _print([[head], plan if repair.changes else [], stays], repair, stderr)
 
 
-def print_repair(repair: Repair, *, has_plan_shown: bool) -> None:
+def print_repair(repair: Repair, *, has_plan_shown: bool, named: str | None = None) -> None:
+    """Prints what became of a plan. `named` is the environment, if the user named one."""
     state = f"{repair.environment} {_IS[repair.verdict].format(repair.target)}."
     if repair.undone:
         title = "The last fix is undone:"
@@ -57,7 +59,9 @@ def print_repair(repair: Repair, *, has_plan_shown: bool) -> None:
         print_plan(repair)
     if repair.applied:
         done = "Done and checked" if repair.checked else "Done"
-        ending = [f"{done}: {state}", *_imports(repair), "`cudafit fix --undo` takes this back."]
+        words = ["cudafit", "fix", named, "--undo"]
+        way_back = f"`{shlex.join(filter(None, words))}` takes this back."
+        ending = [f"{done}: {state}", *_imports(repair), way_back]
     elif repair.taken_back or (repair.stopped and repair.refusal):
         ending = [f"Nothing was changed: {repair.refusal}."]
     elif repair.stopped:

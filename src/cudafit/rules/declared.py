@@ -37,7 +37,7 @@ def as_declared(
             is_likely_there = gap.sway != "libraries" or gap.pin
             if (fault.cause, fault.severity) == ("missing-library", "warning") and is_likely_there:
                 continue
-            fault = doubted(fault, f"{gap.line} may change this")
+            fault = doubted(fault, f"what was not read at {gap.line} may change this")
         faults.append(replace(fault, origin=origin_of(fault.package, artifact, project)))
     for gap in project.gaps:
         is_settled = gap.sway == "base" and on_gpu and (gap.is_bare or on_gpu <= pinned.keys())

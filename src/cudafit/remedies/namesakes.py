@@ -1,0 +1,48 @@
+"""Remedies that would fetch an installed package by its name, which a stranger may have taken."""
+
+import re
+
+from msgspec.structs import replace
+
+from cudafit.facts.advisories import advisories
+from cudafit.facts.dependents import dependents
+from cudafit.facts.frameworks import framework_of, matches_any
+from cudafit.facts.packages import demands_of
+from cudafit.model.artifact import Artifact
+from cudafit.model.remedies import Action, Call, Install, Rebuild, Remedy
+
+
+def fetches_by_name(remedy: Remedy, name: str) -> bool:
+    """Whether the remedy asks the user's usual index for this package."""
+    return any(name in _names_asked(action) for action in remedy.actions)
+
+
+def with_condition(remedy: Remedy, name: str | None, artifact: Artifact) -> Remedy:
+    """Returns the remedy, with a condition if it fetches a package that may be a private one."""
+    package = artifact.package_named(name)
+    if not (package and artifact.installed and fetches_by_name(remedy, package.name)):
+        return remedy
+    # One with an origin did not come from an index, and its remedies say so themselves.
+    if package.origin or package.conda or _is_known_as_public(package.name):
+        return remedy
+    condition = f"If {package.name} is a private package, add its --index-url"
+    return replace(remedy, summary=f"{remedy.summary}. {condition}")
+
+
+def _is_known_as_public(name: str) -> bool:
+    """Whether one of cudafit's tables names the package."""
+    has_advisory = any(matches_any(name, row.names) for row in advisories().values())
+    return bool(framework_of(name) or demands_of(name, "") or name in dependents() or has_advisory)
+
+
+def _names_asked(action: Action) -> list[str]:
+    match action:
+        case Install(manager="pip", index=None):
+            requirements = action.specs
+        case Rebuild(index=None):
+            requirements = (action.source,)
+        case Call(words=("cudafit", "resolve", *words)) if "--index-url" not in words:
+            requirements = tuple(words)
+        case _:
+            requirements = ()
+    return [re.split(r"[^\w.-]", requirement)[0] for requirement in requirements]
