@@ -12,6 +12,8 @@ HELPER = {
     "helper/lazy.py": "def __getattr__(n):\n  if n == 'late': return 1\n  raise AttributeError",
     "helper/made.py": "globals()['ma' + 'de'] = 1",
     "helper/broken.py": "import not_installed",
+    "helper/vendored.py": "VERSION_PATTERN = ''\nclass _BaseVersion(str): pass\n"
+    "class Version(_BaseVersion): pass",
 }
 VERSION = "import helper\nmajor = int(helper.__version__.split('.')[0])\n"
 PARSED = """import collections, re, helper
@@ -20,7 +22,9 @@ version = V(*map(int, re.match(r"(\\d+)\\.(\\d+).*", helper.__version__).groups(
 """
 ONCE = "done = False\ndef f():\n  global done\n  if done: return\n  import not_installed\n"
 EITHER = VERSION + "import random\nif random.random() < 2:\n  {}\nelse:\n  raise ImportError"
+VENDORED = "import helper\nfrom helper.vendored import Version\nv = Version(helper.__version__)\n"
 FAILING = [
+    VENDORED + "if v < Version('3.0'):\n  raise ImportError('too old')",
     ONCE + "f()",
     EITHER.format("raise ImportError"),
     PARSED + "assert version.minor == 0",
@@ -49,6 +53,7 @@ FAILING = [
     "import ctypes, os\nctypes.CDLL(os.path.join(os.path.dirname(__file__), 'libgone.so'))",
 ]
 WORKING = [
+    VENDORED + "if v < Version('2.0'):\n  raise ImportError('too old')",
     ONCE + "def g():\n  global done\n  done = True\ng()\nf()",
     EITHER.format("pass"),
     PARSED + "assert version.minor == 1",
@@ -100,6 +105,64 @@ def test_it_fails_where_python_does(env, library, source):
     assert (env.loads("import app"), verdict) == (
         (False, "fails") if source in FAILING else (True, "fits")
     )
+
+
+REMOVED = """import functools
+def lookup(gone):
+    @functools.cache
+    def getattr(name):
+        if name in gone: raise AttributeError(gone[name])
+        return 1
+    return getattr
+__getattr__ = lookup({"Primitive": "it was removed"})
+"""
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("Primitive", "fails"), ("Tracer", "fits")])
+def test_a_name_that_a_framework_has_removed(tmp_path, library, name, verdict):
+    env = Environment(tmp_path)
+    env.add("jax", "0.6.2", {"jax/__init__.py": "", "jax/core.py": REMOVED})
+    source = f"from jax import core\ncore.{name}"
+    env.add("app", "1", {"app/__init__.py": source, "app/libk.so": library}, ["jax"])
+    assert env.loads("import app") == (verdict == "fits")
+    assert cudafit.check(env.folder, gpu="a100", driver="580").verdict == verdict
+
+
+def test_an_extension_with_a_name_that_python_passes_over(tmp_path, make):
+    env = Environment(tmp_path)
+    module = make.module("core", make.c(""), make.cuda("sm_80"), cudart="static")
+    env.add("app", "1", {"app/__init__.py": "from .core import run", "app/coreNone": module})
+    assert not env.loads("import app")
+    assert cudafit.check(env.folder, gpu="a100", driver="580").verdict == "fails"
+
+
+def test_each_of_a_packages_extensions_lacks_a_library(tmp_path, make):
+    env, files = Environment(tmp_path), {"app/__init__.py": ""}
+    for name in ("one", "two"):
+        lost = make.link(f"lib{name}.so.1", make.c("void lost(void) {}"))
+        code = make.c("void lost(void); int puts(const char*); void f(void) { lost(); puts(0); }")
+        files[f"app/{name}.so"] = make.module(name, code, lost)
+    env.add("app", "1", files)
+    env.add("kern", "1", {"kern/__init__.py": "", "kern/libk.so": make.library("sm_80")})
+    assert not any(env.loads(f"import app.{name}") for name in ("one", "two"))
+    assert cudafit.check(env.folder, gpu="a100", driver="580").verdict == "fails"
+
+
+def test_a_preload_whose_paths_are_in_a_file_of_data(tmp_path, make):
+    env = Environment(tmp_path)
+    blas = make.link("libcublas.so.12", make.c("void cublasDot(void) {}"))
+    env.add("nvidia-cublas-cu12", "12.1", {"nvidia/cublas/lib/libcublas.so.12": blas})
+    code = make.c("void cublasDot(void); void f(void) { cublasDot(); }")
+    source = "import ctypes, json\ndef preload(path): ctypes.CDLL(path)\n"
+    source += "preload(json.load(open(__path__[0] + '/paths.json')))\n"
+    files = {
+        "app/__init__.py": source + "ctypes.CDLL(__path__[0] + '/libk.so')",
+        "app/paths.json": f'"{env.site}/nvidia/cublas/lib/libcublas.so.12"',
+        "app/libk.so": make.library("sm_80", extra=(code, blas)),
+    }
+    env.add("app", "1", files, ["nvidia-cublas-cu12"])
+    assert env.loads("import app")
+    assert cudafit.check(env.folder, gpu="a100", driver="580").verdict == "fits"
 
 
 def test_the_finding_names_the_line_and_nothing_is_run(env, library, tmp_path):

@@ -47,6 +47,16 @@ class Finder:
         files = (file for folder in folders for file in self._listing(folder).get(name, ()))
         return next((file for file in files if _EXTENSION.fullmatch(file, len(name))), None)
 
+    def misnamed(self, name: str, folders: Sequence[str]) -> str | None:
+        """Returns the file of this extension module, if its name has no ending such as `.so`."""
+        for folder in folders:
+            for file in self._listing(folder):
+                path = join(folder, file)
+                owner = self._site.owners.get(path) if file.startswith(name) else None
+                if owner and owner.binaries[path].kind == "module":
+                    return file
+        return None
+
     def may_be_hooked(self, name: str) -> bool:
         """Whether code that runs as Python starts may supply this top-level module."""
         return any(name in text or _EXTENDS_PATH.search(text) for text in self._start_up_code)

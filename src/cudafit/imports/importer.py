@@ -283,6 +283,8 @@ class Importer:
             module.is_opaque = True
         finally:
             self._running.pop()
+        if module.source and module.source.is_a_copy_of_packaging_version:
+            module.names |= dict.fromkeys(("Version", "parse"), standard("packaging.version.parse"))
         module.may_raise &= not module.is_sound
         module.has_ended = True
 
@@ -354,6 +356,9 @@ class Importer:
         if file := self._finder.for_another_python(leaf, folders):
             failure = replace(failure, text=f"{failure.text}: {file} is for another Python")
             is_sure = not parent or not _mentions(parent, "modules")
+        elif parent and (file := self._finder.misnamed(leaf, folders)):
+            failure = replace(failure, text=f"{failure.text}: Python passes over {file}")
+            is_sure = not _mentions(parent, "modules")
         elif parent and parent.path:
             failure = replace(failure, suppliers=tuple(filter(None, [parent.owner])))
             is_sure = parent.owner != state.scope.module.owner and self._lacks(parent, leaf)

@@ -7,7 +7,7 @@ worked out here until another package asks for the name.
 import ast
 from collections.abc import Callable
 
-from cudafit.imports.statements import Statements
+from cudafit.imports.statements import Statements, runs_as_written
 from cudafit.imports.values import UNKNOWN, Class, Deferred, Function, RaisedError, Value
 
 # Of the names that are set by a call, only these are worth working out.
@@ -76,7 +76,7 @@ class SoundStatements(Statements):
             self._skip(node)
 
     def _run_functiondef(self, node: ast.FunctionDef) -> None:
-        function = UNKNOWN if node.decorator_list else Function(node, self.scope, {})
+        function = Function(node, self.scope, {}) if runs_as_written(node) else UNKNOWN
         self.bind(self.scope.names, node.name, function)
 
     def _run_classdef(self, node: ast.ClassDef) -> None:

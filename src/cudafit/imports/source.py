@@ -94,6 +94,11 @@ class Source:
     def loads_in_a_function(self) -> bool:
         return any(map(_LOADS.search, self._bodies.values()))
 
+    @property
+    def is_a_copy_of_packaging_version(self) -> bool:
+        """Whether it is `packaging.version`, of which pandas, SciPy and others keep their own."""
+        return "\nVERSION_PATTERN = " in self.text and "\nclass Version(_BaseVersion)" in self.text
+
     @cached_property
     def adds_names(self) -> bool:
         """Whether it may get names in a way that its statements do not show."""

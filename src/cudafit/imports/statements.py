@@ -217,12 +217,10 @@ class Statements(Calls):
             raise
 
     def _run_functiondef(self, node: ast.FunctionDef) -> None:
-        signature, is_opaque = node.args, False
+        signature = node.args
         for decorator in node.decorator_list:
             # Decorators are looked up and not called: few of them load anything.
-            named = decorator.func if isinstance(decorator, ast.Call) else decorator
-            self.value_of(named)
-            is_opaque |= not ast.unparse(named).endswith(_TRANSPARENT_DECORATORS)
+            self.value_of(_without_call(decorator))
         positional = [*signature.posonlyargs, *signature.args]
         pairs = zip(positional[::-1], signature.defaults[::-1], strict=False)
         named_pairs = zip(signature.kwonlyargs, signature.kw_defaults, strict=True)
@@ -236,7 +234,7 @@ class Statements(Calls):
             # Code that is not followed may call it, and so change the lists that it closes over.
             names = (inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name))
             spoil(tuple(self.scope.names.get(name) for name in names))
-        function = UNKNOWN if is_opaque else Function(node, self.scope, defaults)
+        function = Function(node, self.scope, defaults) if runs_as_written(node) else UNKNOWN
         self.bind(self.scope.names, node.name, function)
 
     def _reads_annotations(self) -> bool:
@@ -245,7 +243,7 @@ class Statements(Calls):
 
     def _run_classdef(self, node: ast.ClassDef) -> None:
         for decorator in node.decorator_list:
-            self.value_of(decorator.func if isinstance(decorator, ast.Call) else decorator)
+            self.value_of(_without_call(decorator))
         bases = [self.value_of(base) for base in node.bases]
         outer, self.scope = self.scope, Scope(self.scope.module, {}, self.scope)
         try:
@@ -437,6 +435,16 @@ class Statements(Calls):
             has_grounds=bool(consulted or self.has_looked_at_files),
         )
         return self.placed(failure)
+
+
+def runs_as_written(function: ast.FunctionDef) -> bool:
+    """Whether a function has no decorator that may change what a call of it does."""
+    names = (ast.unparse(_without_call(decorator)) for decorator in function.decorator_list)
+    return all(name.endswith(_TRANSPARENT_DECORATORS) for name in names)
+
+
+def _without_call(decorator: ast.expr) -> ast.expr:
+    return decorator.func if isinstance(decorator, ast.Call) else decorator
 
 
 def _parameters(function: Function, arguments: Arguments, keywords: Keywords) -> dict[str, Value]:

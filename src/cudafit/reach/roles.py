@@ -388,7 +388,9 @@ class Reach:
         # NVIDIA's wheels hold no Python to load them; other library wheels usually do.
         if owner.name in self._dependencies and not is_nvidias:
             return True
-        signs = ("nvidia", "pathfinder", split_soname(name)[0].removeprefix("lib"))
+        signs: tuple[str, ...] = ("nvidia", "pathfinder", split_soname(name)[0].removeprefix("lib"))
+        if owner.name in self._dependencies:
+            signs += ("preload",)  # the paths may be in a file of data
         return any(sign in source.text for source in loaders for sign in signs)
 
     @cached_property

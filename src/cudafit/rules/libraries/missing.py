@@ -93,7 +93,8 @@ def _not_found(case: Case) -> Iterator[Fault]:
                 is_own_loss = (
                     absent.linked and absent.soname in lost and _is_its_only_module(case, file)
                 )
-                own = "error" if is_own_loss and case.package.limit == "essential" else own
+                is_needed = is_own_loss or absent.role == "essential"
+                own = "error" if is_needed and case.package.limit == "essential" else own
                 severities.setdefault(own, []).append((file, absent))
     # Many packages have a module for some library that their users seldom have.
     wanted: tuple[Severity, ...] = (
