@@ -18,8 +18,8 @@ import time
 from pathlib import Path
 
 MEGABYTE = 1_000_000
-MOST_TIMES_GREP = 5
-MOST_MEGABYTES = 150
+MAX_TIMES_GREP = 5
+MAX_MEGABYTES = 150
 RUNS = 3
 FAILURE = b"RuntimeError: CUDA error: no kernel image is available for execution on the device\n"
 
@@ -112,7 +112,7 @@ def speed(megabytes):
             grep, _, _ = measure(["grep", "-c", "-i", "-E", "cuda|error", path])
             seconds, memory = explain(path)
             ratio = seconds / grep
-            met &= ratio <= MOST_TIMES_GREP and memory < MOST_MEGABYTES
+            met &= ratio <= MAX_TIMES_GREP and memory < MAX_MEGABYTES
             print(f"{line.__name__:16}{grep:7.2f}s{seconds:8.2f}s{ratio:7.1f}{memory:6.0f} MB")
         print("one line of")
         for size in (20, 50, 100):

@@ -17,7 +17,7 @@ from cudafit.inputs.fetching import Fetching
 from cudafit.inputs.remote import open_session
 
 PROJECTS = ("torch==2.8.0", "jax[cuda12]==0.10.2", "cupy-cuda12x==14.3.0")
-MOST_TIMES_UV = 2
+MAX_TIMES_UV = 2
 
 
 def main():
@@ -41,8 +41,8 @@ def main():
             peer = [find_uv_bin(), "pip", "compile", "-q", str(manifest), *python]
             ours, theirs = medians(partial(seconds, check), partial(seconds, peer, variables))
             row(requirement, ours, "uv pip compile", theirs)
-            if ours > MOST_TIMES_UV * theirs:
-                print(f"  over the goal of {MOST_TIMES_UV} times uv")
+            if ours > MAX_TIMES_UV * theirs:
+                print(f"  over the goal of {MAX_TIMES_UV} times uv")
 
 
 if __name__ == "__main__":

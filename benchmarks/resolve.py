@@ -32,7 +32,7 @@ CASES = [
     ("onnxruntime-gpu", "A100", "535"),
     ("paddlepaddle-gpu", "A100", "535"),
 ]
-MOST_TIMES_UV = 3
+MAX_TIMES_UV = 3
 # Resolves as the command does, and names every wheel of which it asks for any part.
 WATCHED = """
 import sys
@@ -86,7 +86,7 @@ def race(project, gpu, driver, folder):
         f"with an empty cache, {len(warm)} with a warm one",
         *map("-".join, catalogued),
     )
-    return not catalogued and not warm, ours <= MOST_TIMES_UV * theirs
+    return not catalogued and not warm, ours <= MAX_TIMES_UV * theirs
 
 
 def main():

@@ -39,7 +39,7 @@ def prepare_process() -> None:
     """Gives this process the census's own cache, with room for the readings of all its wheels."""
     os.environ["CUDAFIT_CACHE"] = variables()["CUDAFIT_CACHE"]
     os.environ.pop("LD_LIBRARY_PATH", None)
-    cache.MOST_BYTES = 16 << 30
+    cache.MAX_BYTES = 16 << 30
     # Hundreds of installs ask for the same pages of the index.
     pages, fetch = {}, Session._fetch_page
     Session._fetch_page = lambda self, url: (

@@ -47,7 +47,7 @@ from cudafit.rules.moot import settled
 Name = str | os.PathLike[str]
 Accepted = frozenset[tuple[str, str]]
 
-_MOST_SKIPPED = 4
+_MAX_SKIPPED = 4
 
 
 class Assessment(NamedTuple):
@@ -309,8 +309,8 @@ def _skipped(skipped: Sequence[str], has_gpu_code: bool) -> Fault:
         cause="unreadable",
         severity="note" if has_gpu_code else "undecided",
         summary=f"{counted(len(skipped), 'thing')} in it may hold GPU code, and went unread",
-        evidence=tuple(skipped[:_MOST_SKIPPED]),
-        details=tuple(skipped) if skipped[_MOST_SKIPPED:] else (),
+        evidence=tuple(skipped[:_MAX_SKIPPED]),
+        details=tuple(skipped) if skipped[_MAX_SKIPPED:] else (),
         remedies=(
             Remedy("Check each by its own name, after unpacking or restoring it if need be"),
         ),
@@ -351,7 +351,7 @@ def _example_flags(matrix: Sequence[GpuRow], target: Target) -> str:
     if not rows:
         return "--gpu and --driver"
     best = max(reversed(rows), key=lambda row: (row.verdict == "fits", row.capability == "9.0"))
-    arch = f" --arch {target.arch}" * (target.arch != "x86_64")
+    arch = "" if target.arch == "x86_64" else f" --arch {target.arch}"
     return f"--gpu and --driver, such as --gpu sm_{best.capability.replace('.', '')}{arch}"
 
 

@@ -74,7 +74,7 @@ def test_a_full_disk_is_passed_over():
 
 
 def test_it_stays_within_its_limit_and_keeps_what_is_used(monkeypatch):
-    monkeypatch.setattr(cache, "MOST_BYTES", 400_000)
+    monkeypatch.setattr(cache, "MAX_BYTES", 400_000)
     cache.put("test", "used", 1)
     for number in range(100):
         for entry in cache.entries():
@@ -94,7 +94,7 @@ def test_a_changed_reader_sees_none_of_the_old_readings(home):
 
     assert seen() == "7"
     with open(copy / "formats/fatbin.py", "a") as source:
-        source.write("MOST_UNPACKED = 1\n")
+        source.write("MAX_UNPACKED = 1\n")
     assert seen() == "None"
 
 

@@ -184,12 +184,12 @@ def test_limits(index, refusal, large, monkeypatch, home):
     url = index.add(wheel("bomb", files={"bomb/lib.so": bytes(1 << 20)}))
     with monkeypatch.context() as patch:
         patch.setattr("cudafit.files.spool._EXPANSION_IS_FREE_UP_TO", 0)
-        patch.setattr("cudafit.files.spool._MOST_EXPANSION", 20)
+        patch.setattr("cudafit.files.spool._MAX_EXPANSION", 20)
         assert "past the limit" in refusal(url)
-    monkeypatch.setattr(download, "MOST_DOWNLOAD", 1 << 20)
+    monkeypatch.setattr(download, "MAX_DOWNLOAD", 1 << 20)
     assert "larger than the limit" in refusal(index.add(large))
     assert index.sent[large[0]] < 1 << 20
-    monkeypatch.setattr(session, "MOST_PAGE", 10)
+    monkeypatch.setattr(session, "MAX_PAGE", 10)
     assert "larger than the limit" in refusal("app")
 
 

@@ -179,8 +179,7 @@ def _plan(
         ptx=str(gpus[-1]) if recipe.ptx else None,
         gencode=(
             *(f"-gencode=arch=compute_{gpu.number},code={gpu.sm}" for gpu in gpus),
-            *[f"-gencode=arch=compute_{gpus[-1].number},code=compute_{gpus[-1].number}"]
-            * recipe.ptx,
+            *([_as_ptx(gpus[-1].number)] if recipe.ptx else []),
         ),
         cpu=cpu,
         cpu_flags=tuple(cpu_flags),
@@ -297,3 +296,8 @@ def _notes(plan: Plan, needs: Needs) -> list[str]:
         limit = f", with glibc {needs.glibc} at most" if needs.glibc and needs.glibc != "99" else ""
         notes.append(f"GCC {plan.gcc} or older must come from the system or the base image{limit}")
     return notes
+
+
+def _as_ptx(architecture: int) -> str:
+    """Returns nvcc's flag that keeps PTX for this architecture."""
+    return f"-gencode=arch=compute_{architecture},code=compute_{architecture}"

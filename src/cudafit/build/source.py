@@ -32,7 +32,7 @@ from cudafit.model.logins import without_logins
 from cudafit.model.text import normalised
 
 _SOURCE_ENDINGS = (".cu", ".cuh", ".h", ".hpp", ".cpp", ".cc", ".c", ".cmake", ".txt")
-_MOST_FILES, _MOST_TEXT = 5000, 1 << 16
+_MAX_FILES, _MAX_TEXT = 5000, 1 << 16
 
 
 def _session(url: str = "") -> Session:
@@ -71,7 +71,8 @@ def _released(requirement: Requirement) -> tuple[Source, Recipe | None]:
         if requirement.specifier and not (pins and re.fullmatch(r"[\w.+]+", pins[0])):
             raise CudafitError(f"name one release of {name}, as in {name}==1.2.3")
         version = re.sub(r"(\.post|\+).*", "", pins[0]) if pins else ""
-        version += ".0" * (version.count(".") == 1 and recipe.tag.startswith("v"))
+        if version.count(".") == 1 and recipe.tag.startswith("v"):
+            version += ".0"
         revision = recipe.tag.format(version=version) if version else ""
         return Source(
             kind="git", location=recipe.git, name=name, version=version, revision=revision
@@ -200,7 +201,7 @@ def libraries_used(folder: Path) -> list[str]:
     """The conda packages for the NVIDIA headers that the source includes."""
     files = (p for p in folder.rglob("*") if p.suffix in _SOURCE_ENDINGS and ".venv" not in p.parts)
     used = set()
-    for path in islice(files, _MOST_FILES):
+    for path in islice(files, _MAX_FILES):
         used.update(
             re.findall(
                 r"(?:#\s*include\s*[<\"]|CUDA::)(cu[a-z]+|nvrtc|nccl|nvtx|nvToolsExt|nvml)",
@@ -220,4 +221,4 @@ def _text(path: Path) -> str:
     if not path.is_file():
         return ""
     with open(path, encoding="utf-8", errors="replace") as file:
-        return file.read(_MOST_TEXT)
+        return file.read(_MAX_TEXT)

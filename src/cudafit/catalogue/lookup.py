@@ -16,7 +16,7 @@ _MARK = "catalogue "
 # Not abi3, nor the free-threaded builds: those are configured differently.
 _PYTHON_TAGS = re.compile(r"-cp(3[0-9]+)-cp\1-")
 # A sibling whose size differs by more than this was not built from the same settings.
-_MOST_DIFFERENCE = 0.02
+_MAX_DIFFERENCE = 0.02
 
 
 def catalogued(link: IndexFile, session: Session) -> Reading | None:
@@ -78,7 +78,7 @@ def _with_links(
 def _is_as_large(one: IndexFile, other: IndexFile) -> bool:
     if not (one.size and other.size):
         return True
-    return abs(one.size - other.size) <= _MOST_DIFFERENCE * one.size
+    return abs(one.size - other.size) <= _MAX_DIFFERENCE * one.size
 
 
 def _for_sibling(row: Row, wheel: str) -> Row:

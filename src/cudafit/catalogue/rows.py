@@ -20,7 +20,7 @@ READER = 4
 
 _HASH_IN_NAME = 12
 _FILE = re.compile(rf"(.+)\.([0-9a-f]{{{_HASH_IN_NAME}}})\.json\.zst")
-_MOST_BYTES = 64 << 20
+_MAX_BYTES = 64 << 20
 
 
 class Row(Struct, frozen=True, kw_only=True):
@@ -47,7 +47,7 @@ class Shelved(NamedTuple):
 
         try:
             with zstandard.open(self.path, "rb") as file:
-                row = msgspec.json.decode(file.read(_MOST_BYTES), type=Row)
+                row = msgspec.json.decode(file.read(_MAX_BYTES), type=Row)
         except (OSError, zstandard.ZstdError, msgspec.DecodeError):
             return None
         return row if row.format == FORMAT else None

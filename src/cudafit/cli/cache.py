@@ -47,7 +47,7 @@ def command(action: str) -> int:
             raise CudafitError(f"cannot clear {folder}: {error.strerror}") from None
         return 0
     entries = cache.entries()
-    print_line(f"{folder}: {amount(entries)}, of at most {cache.MOST_BYTES >> 20} MiB")
+    print_line(f"{folder}: {amount(entries)}, of at most {cache.MAX_BYTES >> 20} MiB")
     for title in (*_KINDS.values(), "other"):
         if alike := [entry for entry in entries if _KINDS.get(entry.kind, "other") == title]:
             print_line(f"  {title:<22} {amount(alike)}")

@@ -23,10 +23,8 @@ def stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
 
 def _choose_format(ctx: click.Context, param: click.Parameter, chosen: bool) -> None:
     if chosen and ctx.params.get("output") not in (None, "terminal"):
-        raise click.UsageError(
-            "choose one of --json, --markdown and --html"
-            + ", or --sarif" * (ctx.command.name == "check")
-        )
+        more = ", or --sarif" if ctx.command.name == "check" else ""
+        raise click.UsageError(f"choose one of --json, --markdown and --html{more}")
     ctx.params["output"] = param.name if chosen else ctx.params.get("output", "terminal")
 
 

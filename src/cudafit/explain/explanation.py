@@ -22,7 +22,7 @@ from cudafit.remedies.findings import about_machine
 from cudafit.rules.machine.host import judge_host
 
 NOT_THE_STACK, STACK_PROBLEM, NOTHING_RECOGNISED = 0, 1, 3
-_MOST_EVIDENCE = 8
+_MAX_EVIDENCE = 8
 _UNSPOKEN = "The traceback passes through {}, though no message in the log names this fault."
 
 
@@ -63,7 +63,9 @@ def explain(
     if environment and traced:
         checked = [f for f in checked or () if f in traced or not f.package]
     faults += checked or ()
-    where = (f"cudafit checked the traceback's environment, {environment}.",) * bool(environment)
+    where: tuple[str, ...] = ()
+    if environment:
+        where = (f"cudafit checked the traceback's environment, {environment}.",)
     findings: list[Told] = []
     for diagnosis in diagnoses:
         if confirmed := _confirming(diagnosis, faults):
@@ -143,7 +145,7 @@ def _each_cause_once(findings: list[Told]) -> tuple[Finding, ...]:
         first = merged.setdefault(finding.cause, finding)
         if first is finding or finding.severity == "undecided":
             continue
-        evidence = tuple(dict.fromkeys((*first.evidence, *quotes)))[:_MOST_EVIDENCE]
+        evidence = tuple(dict.fromkeys((*first.evidence, *quotes)))[:_MAX_EVIDENCE]
         if first.severity == "undecided" and finding.severity == "error":
             merged[finding.cause] = finding
         elif finding.cause != "not-a-stack-problem" or finding.summary == first.summary:

@@ -13,13 +13,13 @@ _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)")
 _ESCAPED = {"n": "\n", "r": "\n", "t": " ", "b": "", "f": " ", **{c: c for c in "\\/\"'"}}
 _MARKDOWN_ESCAPE = re.compile(r"\\([_*`\[\]()<>#+.!|-])")
 # Docker's errors quote the errors of runc, which quote those of the hook.
-_MOST_LAYERS = 4
+_MAX_LAYERS = 4
 
 
 def plain_lines(raw: bytes) -> list[str]:
     """The text of one line of a log; several lines if it held them escaped."""
     text = raw.replace(b"\0", b"").decode("utf-8", "replace")
-    for _ in range(_MOST_LAYERS):
+    for _ in range(_MAX_LAYERS):
         if not _is_escaped(text):
             break
         text = _ESCAPE.sub(_unescape, text)

@@ -113,4 +113,6 @@ def quote(text: str, message_start: int) -> str:
     if len(text) > _QUOTE_LENGTH:
         start = max(0, min(message_start - 60, len(text) - _QUOTE_LENGTH))
     end = start + _QUOTE_LENGTH
-    return printable(f"{'...' * (start > 0)}{text[start:end]}{'...' * (end < len(text))}")
+    before = "..." if start > 0 else ""
+    after = "..." if end < len(text) else ""
+    return printable(before + text[start:end] + after)

@@ -32,9 +32,9 @@ _BLOCK_COST = 30
 _READS_PER_SKELETON = 20
 _CROWD = 500
 _TAIL_GENEROSITY = 20
-_MOST_SKELETONS = 20_000
+_MAX_SKELETONS = 20_000
 _LONGEST_SKELETON = 600
-_MOST_VARIANTS = 24
+_MAX_VARIANTS = 24
 _LAST_LINES = 200
 _WIDEST_TERMINAL = 400
 _BOX_EDGE = "\u2502".encode()
@@ -238,7 +238,7 @@ class Scanner:
                 self._count(self._record(gist_of(part, self._sightings.keys()), number), 1)
 
     def _memo(self, one: bytes) -> _Memo:
-        if len(one) > _LONGEST_SKELETON or len(self._memos) >= _MOST_SKELETONS:
+        if len(one) > _LONGEST_SKELETON or len(self._memos) >= _MAX_SKELETONS:
             return self._memos.get(one) or _Memo()
         return self._memos.setdefault(one, _Memo())
 
@@ -247,7 +247,7 @@ class Scanner:
         for match in matches:
             kinds = self._sightings[match.signature]
             kind = (match.values, match.in_source)
-            if kind not in kinds and len(kinds) >= _MOST_VARIANTS:
+            if kind not in kinds and len(kinds) >= _MAX_VARIANTS:
                 kind = next(reversed(kinds))
             sighting = kinds.setdefault(kind, Sighting(match, line))
             sighting.fatal |= match.fatal

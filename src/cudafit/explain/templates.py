@@ -46,7 +46,7 @@ _UNNAMED = {
     "end": r"$",
 }
 
-_MOST_GAPS = 2
+_MAX_GAPS = 2
 _GAP = ".{0,240}?"
 # Programs, locales and Markdown quote in their own ways, so quotes count as spaces.
 _SPACING = "[ '\"`*\u2018\u2019\u201c\u201d\ufffd]"
@@ -98,8 +98,8 @@ def anchor(spelling: str) -> bytes:
 @cache
 def pattern(spelling: str) -> re.Pattern[str]:
     tokens = _TOKEN.findall(spelling)
-    if tokens.count("...") > _MOST_GAPS:
-        raise _refused(spelling, f"has more than {_MOST_GAPS} gaps")
+    if tokens.count("...") > _MAX_GAPS:
+        raise _refused(spelling, f"has more than {_MAX_GAPS} gaps")
     parts: list[str] = []
     for before, token in zip(["...", *tokens], tokens, strict=False):
         if "..." not in (before, token):

@@ -44,7 +44,7 @@ _TITLES = {"wsl": "WSL"}
 _LINUX_FILE = re.compile(r"/lib(?:64)?/python3|\w\.so(?:\.\d|:)")
 _LINES_BEFORE = 60
 _LONGEST_LINE = 1000
-_MOST_PATHS = 200
+_MAX_PATHS = 200
 
 
 def system_values(text: str) -> dict[str, str]:
@@ -109,7 +109,7 @@ def is_in_traceback(package: str, text: str) -> bool:
 
 def local_environment(text: str) -> str | None:
     """The environment of the last traceback, if the file that it names is on this machine."""
-    lines = [line for line in text.splitlines() if "-packages" in line][-_MOST_PATHS:]
+    lines = [line for line in text.splitlines() if "-packages" in line][-_MAX_PATHS:]
     for line in reversed(lines):
         if path := _IN_ENVIRONMENT.search(line[:_LONGEST_LINE]):
             with suppress(CudafitError, OSError, ValueError):

@@ -16,7 +16,7 @@ from cudafit.model.target import Target
 from cudafit.remedies.advice import advised, filled
 from cudafit.remedies.findings import finding_of
 
-_MOST_QUOTES = 3
+_MAX_QUOTES = 3
 _REFERRALS = ("cudafit check", "cudafit fix")
 _ELSEWHERE = "not-a-stack-problem"
 _BY_GIST = "cudafit does not know this message, and goes only by its words."
@@ -91,7 +91,7 @@ def cited(diagnosis: Diagnosis, exact: bool) -> list[str]:
     causes = _quotes(diagnosis.sightings, "", exact)
     lines = {sighting.line for sighting in diagnosis.sightings}
     others = [sighting for sighting in diagnosis.consequences if sighting.line not in lines]
-    return [*causes[:_MOST_QUOTES], *_quotes(others, ", a consequence", exact)[: _MOST_QUOTES - 1]]
+    return [*causes[:_MAX_QUOTES], *_quotes(others, ", a consequence", exact)[: _MAX_QUOTES - 1]]
 
 
 def _quotes(sightings: list[Sighting], remark: str, exact: bool) -> list[str]:

@@ -125,8 +125,9 @@ def dll_named(soname: str) -> str:
     stem, number = split_soname(soname)
     name, digits = stem.removeprefix("lib"), number.replace(".", "")
     if name in ("nvrtc", "nvJitLink"):
-        digits = f"{digits}{'0' * ('.' not in number)}_0"
-    return f"{name}{'64' * (name != 'nvJitLink')}_{digits}.dll"
+        digits += "_0" if "." in number else "0_0"
+    bits = "" if name == "nvJitLink" else "64"
+    return f"{name}{bits}_{digits}.dll"
 
 
 @cache

@@ -20,7 +20,7 @@ from platformdirs import user_cache_path
 
 T = TypeVar("T")
 
-MOST_BYTES = 1 << 30
+MAX_BYTES = 1 << 30
 
 _ENTRIES = "entries-v1"
 _OWN_FILE = re.compile(r"([a-z]+)-[0-9a-f]{40}(\.[0-9a-f]{16}\.part)?")
@@ -189,9 +189,9 @@ def _note_growth(size: int) -> None:
     """All runs add a byte to one file for each block that they write, so few need to list all."""
     with open(folder() / _ENTRIES / _GROWTH, "ab", buffering=0) as ledger:
         ledger.write(bytes(size // _BLOCK + 1))
-        if ledger.tell() * _BLOCK > MOST_BYTES // 8:
+        if ledger.tell() * _BLOCK > MAX_BYTES // 8:
             ledger.truncate(0)
-            _trim(MOST_BYTES - MOST_BYTES // 8)
+            _trim(MAX_BYTES - MAX_BYTES // 8)
 
 
 def _trim(room: int) -> None:

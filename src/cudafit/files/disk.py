@@ -11,7 +11,7 @@ from posixpath import basename
 
 from cudafit.files import cache
 from cudafit.files.progress import reading
-from cudafit.files.tree import MOST_TEXT, Kind, Tree
+from cudafit.files.tree import MAX_TEXT, Kind, Tree
 from cudafit.formats.binary import SNIFF_SIZE, foreign_binary, looks_binary, read_binary
 from cudafit.formats.window import Buffer
 from cudafit.model.binary import Binary, CodeGroup
@@ -47,7 +47,7 @@ class DiskTree(Tree):
     def on_disk(self, path: str) -> str:
         if os.name == "nt" and not self._prefix:
             # Without a backslash, a drive's name stands for its working folder.
-            return shown_path(path + "/" * (path.count("/") == 1))
+            return shown_path(f"{path}/" if path.count("/") == 1 else path)
         return self._prefix + path
 
     def kind(self, path: str) -> Kind | None:
@@ -93,7 +93,7 @@ class DiskTree(Tree):
     def small_file(self, path: str) -> bytes | None:
         try:
             with open(self.on_disk(path), "rb") as file:
-                return file.read() if os.fstat(file.fileno()).st_size <= MOST_TEXT else None
+                return file.read() if os.fstat(file.fileno()).st_size <= MAX_TEXT else None
         except OSError:
             return None
 

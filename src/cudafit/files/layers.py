@@ -11,7 +11,7 @@ import zstandard
 from cudafit.files import cache
 from cudafit.files.listed import ListedTree, Symlink, rooted
 from cudafit.files.members import Member, Passing
-from cudafit.files.spool import MOST_MEMBERS, spooled
+from cudafit.files.spool import MAX_MEMBERS, spooled
 from cudafit.formats.window import Buffer
 from cudafit.model.binary import Binary, CodeGroup
 from cudafit.model.errors import CudafitError, DamagedError
@@ -47,8 +47,8 @@ class LayeredTree(ListedTree[Stored]):
         self.origins.append(origin)
         for member in members:
             self._count += 1
-            if self._count > MOST_MEMBERS:
-                raise DamagedError(f"it holds more than the limit of {MOST_MEMBERS:,} files")
+            if self._count > MAX_MEMBERS:
+                raise DamagedError(f"it holds more than the limit of {MAX_MEMBERS:,} files")
             path = self._placed(member.name)
             if member.kind == "folder":
                 self.add(path, None)

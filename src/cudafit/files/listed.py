@@ -10,7 +10,7 @@ from cudafit.model.errors import DamagedError
 Member = TypeVar("Member")
 
 # One short member can imply hundreds of folders.
-_MOST_IMPLIED = 64 << 20
+_MAX_IMPLIED = 64 << 20
 
 
 class Symlink(str):
@@ -76,10 +76,8 @@ class ListedTree(Tree, Generic[Member]):
         while above not in self._folders:
             missing.append(above)
             self._implied += len(above)
-            if self._implied > _MOST_IMPLIED:
-                raise DamagedError(
-                    f"its folders' names pass the limit of {_MOST_IMPLIED >> 20} MiB"
-                )
+            if self._implied > _MAX_IMPLIED:
+                raise DamagedError(f"its folders' names pass the limit of {_MAX_IMPLIED >> 20} MiB")
             above = posixpath.dirname(above)
         for folder in reversed(missing):
             parent, name = posixpath.split(folder)

@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from typing import IO
 
+_LOCKFILE_FAIL_AT_ONCE, _LOCKFILE_EXCLUSIVE = 1, 2
+
 
 def hold(path: Path, *, shared: bool = False, wait: bool = True) -> IO[bytes]:
     """Lock a file, which is made if need be, until the result is closed.
@@ -33,14 +35,14 @@ def _lock(file: IO[bytes], shared: bool, wait: bool) -> bool:
 
         # A byte far past the end, since a locked one could not be read.
         place = (ctypes.c_uint64 * 4)(0, 0, 1 << 40, 0)
-        handle, flags = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno())), 2 * (not shared)
-        return bool(
-            ctypes.WinDLL("kernel32").LockFileEx(handle, flags | (not wait), 0, 1, 0, place)
-        )
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+        flags = (0 if shared else _LOCKFILE_EXCLUSIVE) | (0 if wait else _LOCKFILE_FAIL_AT_ONCE)
+        return bool(ctypes.WinDLL("kernel32").LockFileEx(handle, flags, 0, 1, 0, place))
     import fcntl
 
     try:
-        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB * (not wait))
+        kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        fcntl.flock(file, kind if wait else kind | fcntl.LOCK_NB)
     except OSError:
         return False
     return True

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 import zstandard
 from msgspec import Struct
 
-from cudafit.files.spool import MOST_MEMBERS, spooled
-from cudafit.files.tree import MOST_TEXT
+from cudafit.files.spool import MAX_MEMBERS, spooled
+from cudafit.files.tree import MAX_TEXT
 from cudafit.formats.binary import (
     SNIFF_SIZE,
     foreign_binary,
@@ -33,7 +33,7 @@ _ALWAYS_KEPT_SOURCES = ("/__init__.py", "/version.py", "/build_info.py")
 _OPENS_LIBRARIES = re.compile(rb"CDLL|LoadLibrary|dlopen")
 _LARGEST_SOURCE = 300_000
 _ROOM_FOR_SOURCES = 32 << 20
-_MOST_KEPT = 256 << 20
+_MAX_KEPT = 256 << 20
 _LONGEST_PATH = 4096  # as in Linux
 
 
@@ -63,13 +63,13 @@ def read_members(passing: Iterable[Passing], *, linker_inputs: bool = True) -> I
     compressor = zstandard.ZstdCompressor(level=1)
     kept = 0
     for count, (name, kind, target, size, chunks, _, _) in enumerate(passing, 1):
-        if count > MOST_MEMBERS:
-            raise DamagedError(f"it holds more than the limit of {MOST_MEMBERS:,} files")
+        if count > MAX_MEMBERS:
+            raise DamagedError(f"it holds more than the limit of {MAX_MEMBERS:,} files")
         if max(len(name), len(target)) > _LONGEST_PATH:
             raise DamagedError(f"a path is longer than the limit of {_LONGEST_PATH} characters")
         kept += len(name) + len(target)
-        if kept > _MOST_KEPT:
-            raise DamagedError(f"its names and metadata pass the limit of {_MOST_KEPT >> 20} MiB")
+        if kept > _MAX_KEPT:
+            raise DamagedError(f"its names and metadata pass the limit of {_MAX_KEPT >> 20} MiB")
         if kind != "file":
             yield Member(name, kind, target)
         elif (text := _text(f"/{name}", size, chunks, kept < _ROOM_FOR_SOURCES)) is not None:
@@ -87,7 +87,7 @@ def read_members(passing: Iterable[Passing], *, linker_inputs: bool = True) -> I
 
 def _text(path: str, size: int, chunks: Iterable[bytes], has_room: bool) -> bytes | None:
     """Python source tells what an import loads. Past its room, only the most telling is kept."""
-    if size <= MOST_TEXT and (path.endswith(_ALWAYS_KEPT_SOURCES) or _DESCRIBES.search(path)):
+    if size <= MAX_TEXT and (path.endswith(_ALWAYS_KEPT_SOURCES) or _DESCRIBES.search(path)):
         return b"".join(chunks)
     if not path.endswith(".py") or size > _LARGEST_SOURCE or _SOURCE_OF_TESTS.search(path):
         return None

@@ -10,25 +10,25 @@ from cudafit.formats.window import Buffer
 from cudafit.model.errors import CudafitError, DamagedError
 
 CHUNK = 1 << 20
-MOST_MEMBER = 16 << 30
-MOST_MEMBERS = 2_000_000
+MAX_MEMBER = 16 << 30
+MAX_MEMBERS = 2_000_000
 
 _IN_MEMORY = 8 << 20
 # Real binaries shrink 2 to 20 times. Small archives of sparse data may do far better.
-_MOST_EXPANSION = 200
+_MAX_EXPANSION = 200
 _EXPANSION_IS_FREE_UP_TO = 256 << 20
 
 
 def refuse_bombs(packed: int, unpacked: int) -> None:
-    if unpacked > _EXPANSION_IS_FREE_UP_TO + _MOST_EXPANSION * packed:
-        raise DamagedError(f"it expands more than {_MOST_EXPANSION} times, which is past the limit")
+    if unpacked > _EXPANSION_IS_FREE_UP_TO + _MAX_EXPANSION * packed:
+        raise DamagedError(f"it expands more than {_MAX_EXPANSION} times, which is past the limit")
 
 
 @contextmanager
 def spooled(chunks: Iterable[bytes], size: int) -> Iterator[Buffer]:
     """An ELF file's index is at its end, so it is held whole: in a nameless file if large."""
-    if size > MOST_MEMBER:
-        raise DamagedError(f"a member is larger than the limit of {MOST_MEMBER >> 30} GiB")
+    if size > MAX_MEMBER:
+        raise DamagedError(f"a member is larger than the limit of {MAX_MEMBER >> 30} GiB")
     if size <= _IN_MEMORY:
         yield b"".join(chunks)
         return

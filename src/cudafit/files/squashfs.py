@@ -69,7 +69,7 @@ class SquashFs:
             cursor = _Cursor(self, self._inodes + (reference >> 16), reference & 0xFFFF)
             (number,) = cursor.take("<H14x")
             is_extended = number > _EXTENDED
-            kind = number - _EXTENDED * is_extended
+            kind = number - _EXTENDED if is_extended else number
             if reference in seen:
                 if kind == _FOLDER:
                     raise _corrupt("a folder holds itself")

@@ -15,7 +15,7 @@ from cudafit.model.errors import DamagedError
 Opener = Callable[[], AbstractContextManager[Readable]]
 """Opens the unpacked stream from its start."""
 
-_MOST_HEADER = 1 << 20
+_MAX_HEADER = 1 << 20
 _KINDS: dict[bytes, MemberKind] = {
     tarfile.DIRTYPE: "folder",
     tarfile.SYMTYPE: "link",
@@ -43,7 +43,7 @@ class _Header(tarfile.TarInfo):
 
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
         names_the_next = self.type in (b"L", b"K", b"x", b"X", b"g")
-        if self.size < 0 or (names_the_next and self.size > _MOST_HEADER):
+        if self.size < 0 or (names_the_next and self.size > _MAX_HEADER):
             raise DamagedError("corrupt tar archive (a header has an impossible size)")
         return cast(Any, super())._proc_member(archive)
 

@@ -12,8 +12,8 @@ from cudafit.model.errors import DamagedError
 
 Kind = Literal["file", "folder", "link"]
 
-MOST_TEXT = 16 << 20
-_MOST_LINKS = 40  # as in Linux
+MAX_TEXT = 16 << 20
+_MAX_LINKS = 40  # as in Linux
 
 
 class Tree(ABC):
@@ -37,7 +37,7 @@ class Tree(ABC):
 
     @abstractmethod
     def small_file(self, path: str) -> bytes | None:
-        """None for a file that is larger than MOST_TEXT, or that this tree did not keep."""
+        """None for a file that is larger than MAX_TEXT, or that this tree did not keep."""
 
     @abstractmethod
     def contents(self, path: str) -> AbstractContextManager[Buffer]: ...
@@ -105,7 +105,7 @@ class Tree(ABC):
                 continue
             here = "/" + "/".join([*done, name])
             kind = self.kind(here)
-            if kind == "link" and (links := links + 1) <= _MOST_LINKS:
+            if kind == "link" and (links := links + 1) <= _MAX_LINKS:
                 target = self.link_target(here)
                 done = [] if target.startswith("/") else done
                 pending += target.split("/")[::-1]

@@ -14,9 +14,9 @@ from isal import igzip_lib, isal_zlib
 
 from cudafit.files.listed import ListedTree, rooted
 from cudafit.files.progress import Advance, reading
-from cudafit.files.spool import CHUNK, MOST_MEMBERS, refuse_bombs, spooled
+from cudafit.files.spool import CHUNK, MAX_MEMBERS, refuse_bombs, spooled
 from cudafit.files.streams import INFLATE_ERROR
-from cudafit.files.tree import MOST_TEXT
+from cudafit.files.tree import MAX_TEXT
 from cudafit.formats.binary import SNIFF_SIZE, foreign_binary, looks_binary, read_binary
 from cudafit.formats.window import Buffer
 from cudafit.model.binary import Binary
@@ -27,7 +27,7 @@ Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 _SNIFF_PACKED = 1024
 
 
@@ -47,8 +47,8 @@ class ZipTree(ListedTree[zipfile.ZipInfo]):
             raise DamagedError(f"truncated or corrupt zip archive ({error})") from None
         if not members:
             raise DamagedError("empty or corrupt zip archive (it lists no files)")
-        if len(members) > MOST_MEMBERS:
-            raise DamagedError(f"it holds more than the limit of {MOST_MEMBERS:,} files")
+        if len(members) > MAX_MEMBERS:
+            raise DamagedError(f"it holds more than the limit of {MAX_MEMBERS:,} files")
         refuse_bombs(size, sum(member.file_size for member in members))
         for member in members:
             if not 0 <= member.header_offset <= size - member.compress_size:
@@ -66,7 +66,7 @@ class ZipTree(ListedTree[zipfile.ZipInfo]):
 
     def small_file(self, path: str) -> bytes | None:
         member = self.member(path)
-        if member is None or member.file_size > MOST_TEXT:
+        if member is None or member.file_size > MAX_TEXT:
             return None
         with self._open() as file:
             return b"".join(_inflate(file, member))
@@ -82,7 +82,7 @@ class ZipTree(ListedTree[zipfile.ZipInfo]):
         # The largest first, so that no thread is left alone with it at the end.
         order = sorted(members, key=lambda path: -members[path].file_size)
         total = sum(member.compress_size for member in members.values())
-        pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1))
+        pool = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1))
         try:
             with reading(f"Reading {self._label}", total) as advance:
                 results = pool.map(lambda path: self._read(path, members[path], advance), order)

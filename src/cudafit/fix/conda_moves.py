@@ -17,7 +17,7 @@ from cudafit.resolve.rejections import one_gpu_each
 if TYPE_CHECKING:
     from rattler import RepoDataRecord
 
-_MOST_SERIES = 3
+_MAX_SERIES = 3
 
 
 class CondaMoves:
@@ -46,16 +46,18 @@ class CondaMoves:
         cuda = self._records.get("cuda-version")
         if not package.cuda:
             yield self.solve([f"{name} =={version} *cuda*"], package)
-        for parts in (2, 1) if cuda else ():
-            limit = dotted(leading_version(str(cuda and cuda.version))[:parts])
-            yield self.solve([f"{name} =={version}", f"cuda-version<{limit}"], package)
+        if cuda:
+            for parts in (2, 1):
+                limit = dotted(leading_version(str(cuda and cuda.version))[:parts])
+                yield self.solve([f"{name} =={version}", f"cuda-version<{limit}"], package)
 
     def other_releases(self, package: Contents) -> Iterator[Change | None]:
         name, version = _name(package), package.conda.version if package.conda else ""
-        build = " *cuda*" * ("cuda" in str(self._records[name].build) or not package.cuda)
+        wants_cuda = "cuda" in str(self._records[name].build) or not package.cuda
+        build = " *cuda*" if wants_cuda else ""
         build *= bool(package.framework)
         yield self.solve([f"{name} >{version}{build}"], package)
-        for _ in range(_MOST_SERIES):
+        for _ in range(_MAX_SERIES):
             step = self.solve([f"{name} <{dotted(leading_version(version)[:2])}a0{build}"], package)
             if not (step and (record := step.records.get(name))):
                 return

@@ -101,8 +101,9 @@ class Inventory:
     def leaving(self, names: Collection[str]) -> set[str]:
         """What goes with these distributions. A file that another lists too stays."""
         paths = {path for name in names for path in self.recorded(name)}
-        for other in self._infos.keys() - names if paths else ():
-            paths.difference_update(self.recorded(other))
+        if paths:
+            for other in self._infos.keys() - names:
+                paths.difference_update(self.recorded(other))
         for info in (info for name in names for info in self._infos.get(name, ())):
             paths.update([info, *(path for path, _ in self.tree.walk(info))])
         return paths

@@ -21,7 +21,7 @@ from cudafit.fix.repair import Changed
 from cudafit.model.errors import CudafitError
 from cudafit.packages.environment import EDITED_FILES, FIX_DONE, FIX_RECORD, FIXES
 
-_MOST_KEPT = 3
+_MAX_KEPT = 3
 
 
 class Journal:
@@ -83,7 +83,7 @@ class Journal:
             self.recover()
             raise
         remove(folder / "new")
-        for earlier in self._entries()[:-_MOST_KEPT]:
+        for earlier in self._entries()[:-_MAX_KEPT]:
             self._discard(earlier)
 
     def swap(

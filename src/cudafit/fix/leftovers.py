@@ -42,7 +42,8 @@ def _why_not(left: Prospect, name: str) -> str:
     way = (
         f"give {name} an environment of its own" if any(others) else "it takes a build from source"
     )
-    return f"{_NO_PLAN}{', with what --keep holds' * bool(kept)}: {way}"
+    held = ", with what --keep holds" if kept else ""
+    return f"{_NO_PLAN}{held}: {way}"
 
 
 def _was_tried(remedy: Remedy, left: Prospect) -> bool:

@@ -14,8 +14,8 @@ from cudafit.remedies.fix_command import is_mendable
 from cudafit.resolve.budget import next_step
 from cudafit.rules.gpu.use import package_uses_cuda
 
-_MOST_JUDGED = 80
-_MOST_NESTED = 4
+_MAX_JUDGED = 80
+_MAX_NESTED = 4
 
 
 class Planner:
@@ -47,13 +47,15 @@ class Planner:
         moves = Moves(self.solver, now, fault, held)
         for depth in (depth for depth in Depth if depth <= deepest):
             for step in self._remembered((now.change.key, fault, held, depth), moves.at(depth)):
-                if self._bench.judged >= _MOST_JUDGED:
+                if self._bench.judged >= _MAX_JUDGED:
                     return None
                 next_step(f"Judging a change of {', '.join(step.chosen) or fault.package}")
                 step = self._with_what_it_overwrote(now, step.because(_reason(fault)))
                 then = self._bench.judge(now.change.then(step))
                 # A later step that moved the package would make this one pointless.
-                spared = held | {*step.chosen, *[fault.package or ""] * (depth is Depth.HELPERS)}
+                spared = held | set(step.chosen)
+                if depth is Depth.HELPERS:
+                    spared |= {fault.package or ""}
                 cured = self._followed_up(now, then, fault, deepest, spared, nesting)
                 is_refuted = cured and self._is_refuted(cured.change)
                 if cured and not is_refuted and _is_better(cured, now, fault, depth):
@@ -75,7 +77,7 @@ class Planner:
         is_supplied = now.change.wheels.keys() - before.packages.keys()
         own = set(before.troubles_of(fault)) if is_supplied else set()
         tried: set[Trouble] = set()
-        while nesting < _MOST_NESTED:
+        while nesting < _MAX_NESTED:
             open_ = (own & now.troubles.keys() | _new_troubles(now, before)) - tried
             if not (
                 other := next((f for f in _in_order(now) if open_ & {*now.troubles_of(f)}), None)

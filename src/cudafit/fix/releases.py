@@ -24,8 +24,8 @@ from cudafit.resolve.rejections import cuda_rejection, is_own, one_gpu_each
 from cudafit.resolve.stacks import Search
 from cudafit.resolve.variants import Option, options_for
 
-_MOST_SERIES = 4
-_MOST_CONTEMPORARIES = 2
+_MAX_SERIES = 4
+_MAX_CONTEMPORARIES = 2
 
 
 def other_releases(
@@ -67,7 +67,7 @@ def contemporaries(
         return
     series = sorted({o.version.release[:2] for o in offers if o.version <= then}, reverse=True)
     members = _members(now, supplier) if _leader(now, supplier) else [supplier.name]
-    for number in series[:_MOST_CONTEMPORARIES]:
+    for number in series[:_MAX_CONTEMPORARIES]:
         specifier = f"=={dotted(number)}.*,<={then.public}"
         if not SpecifierSet(specifier).contains(release_of(supplier).public):
             wants = [_copy(want, specifier) for want in _as_installed(now, supplier)]
@@ -138,7 +138,7 @@ def _searched(solver: Solver, now: Prospect, name: str, members: list[str]) -> I
         if need.specifier and not solver.may_move(now, need.holder)
     ]
     ceiling = ""
-    for _ in range(_MOST_SERIES):
+    for _ in range(_MAX_SERIES):
         wanted = Wanted([Requirement(name + ceiling)], held)
         if not (answer := Search(wanted, bench.session, bench.platform, _targets(now)).run()):
             return
@@ -192,7 +192,7 @@ def _walk(
         yield solved(f">={nearest.public},=={nearest.major}.{nearest.minor}.*")[0]
     for side in filter(None, (newer, older)):
         floor, top = f">={min(side).public}", f"<={max(side).public}"
-        for _ in range(_MOST_SERIES):
+        for _ in range(_MAX_SERIES):
             step, found = solved(f"{floor},{top}")
             if not found:
                 break

@@ -34,7 +34,7 @@ from cudafit.packages.wheel import wheels_site
 from cudafit.resolve.budget import next_step
 from cudafit.resolve.variants import Sites, family_of, options_for
 
-_MOST_ROUNDS = 6
+_MAX_ROUNDS = 6
 
 
 def is_framework(name: str) -> bool:
@@ -224,7 +224,7 @@ class _Question:
     def answer(self, free: set[str]) -> Change | None:
         """A package whose own needs the answer would break is asked about too, and so follows."""
         now, followers = self._now, list[str]()
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MAX_ROUNDS):
             if (pins := self._compile(free, followers)) is None:
                 return None
             changed = [pin for pin in pins if not pin.url and self._differs(pin)]

@@ -92,7 +92,7 @@ def actions(bench: Bench, change: Change) -> Iterator[Action]:
     if pins := tuple(_by_hand(bench, chosen) for chosen in change.wheels.values() if chosen):
         index = bench.fetching.index_url and redacted(bench.fetching.index_url)
         has_builds = any("+" in text for text in pins)
-        pages = tuple(map(redacted, change.pages)) * has_builds
+        pages = tuple(map(redacted, change.pages)) if has_builds else ()
         yield Install("pip", pins, python, "again", index, pages=pages, by_uv=by_uv)
     by_folder: dict[str, list[str]] = {}
     for path, (target, _) in change.links.items():
@@ -112,7 +112,8 @@ def for_manifest(bench: Bench, change: Change) -> Remedy | None:
     root = bench.inventory.root
     is_pixis = root.parent.parent.name == ".pixi"
     folders = [root.parents[2] if is_pixis else root.parent]
-    folders += [Path.cwd()] * ("pypoetry" in root.parts)
+    if "pypoetry" in root.parts:
+        folders.append(Path.cwd())
     locks = ["pixi.lock"] if is_pixis else ["uv.lock", "poetry.lock"]
     lock = next((f / name for f in folders for name in locks if (f / name).is_file()), None)
     if not (lock and (change.wheels or change.records)):
@@ -131,8 +132,16 @@ def for_manifest(bench: Bench, change: Change) -> Remedy | None:
     if not (pins or specs or gone):
         return None
     lines = listing((f'"{line}"' for line in (*pins, *specs)), most=20)
-    edits = [f"require {lines}"] * bool(lines) + [f"leave out {listing(gone, 20)}"] * bool(gone)
-    edits += [f"take {listing(map(redacted, change.pages))} as sources"] * ("+" in lines)
-    calls = [Call((*add, *pins))] * bool(pins) + [Call((*add[:2], *specs))] * bool(specs)
+    edits, calls = [], []
+    if lines:
+        edits.append(f"require {lines}")
+    if gone:
+        edits.append(f"leave out {listing(gone, 20)}")
+    if "+" in lines:
+        edits.append(f"take {listing(map(redacted, change.pages))} as sources")
+    if pins:
+        calls.append(Call((*add, *pins)))
+    if specs:
+        calls.append(Call((*add[:2], *specs)))
     summary = f"{add[0]}'s next sync would undo this. In {manifest}, {'; '.join(edits)}"
     return in_shell(summary, *calls)

@@ -18,7 +18,7 @@ _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SHT_NULL, _SHT_NOBITS = 0, 8
 _PT_GNU_STACK, _PF_X, _EM_X86_64 = 0x6474E551, 1, 62
 _EXTENDED_INDEX = 0xFFFF
-_MOST_SECTIONS = 2_000_000
+_MAX_SECTIONS = 2_000_000
 _SECTION_TABLE = "the ELF section table"
 _MACHINES = {3: "i686", 21: "ppc64le", 22: "s390x", 40: "armv7l", 62: "x86_64", 183: "aarch64"}
 
@@ -123,7 +123,7 @@ class Elf:
         if not offset:
             return Window(b"")
         count = count or self.data.unpack(_SECTION, offset, _SECTION_TABLE)[5]
-        if row_size != _SECTION.size or count > _MOST_SECTIONS:
+        if row_size != _SECTION.size or count > _MAX_SECTIONS:
             raise DamagedError(f"corrupt: {_SECTION_TABLE} has an impossible size")
         return self.data.part(offset, count * row_size, _SECTION_TABLE)
 

@@ -18,11 +18,11 @@ _KINDS: dict[int, EntryKind] = {1: "ptx", 2: "sass", 8: "lto"}
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 _COMPRESSIONS = {0x1000: "zlib", 0x2000: "lz4", 0x8000: "zstd"}
 _NOT_PADDING = re.compile(rb"[^\0]")
-_MOST_ENTRIES = 4096
+_MAX_ENTRIES = 4096
 _LZ4_BEST_RATIO = 255
 _ZSTD_BLOCK = 256 << 10
 
-MOST_UNPACKED = 256 << 20
+MAX_UNPACKED = 256 << 20
 """Larger entries are taken to hold kernels, unseen."""
 
 
@@ -96,7 +96,7 @@ def _read_fatbin(data: Window, offset: int) -> tuple[Fatbin, int]:
     end = at + size
     payloads: Fatbin = []
     while at < end:
-        if at + _ENTRY.size > end or len(payloads) == _MOST_ENTRIES:
+        if at + _ENTRY.size > end or len(payloads) == _MAX_ENTRIES:
             raise DamagedError("corrupt: a fatbin's entries do not add up")
         kind, skip, length, packed, *rest = _ENTRY.unpack_from(data.buffer, at)
         at += skip
@@ -113,13 +113,13 @@ def unpacked_size(payload: Payload) -> int:
     return payload.unpacked_size if payload.packed_size else payload.size
 
 
-def unpack(data: Window, payload: Payload, enough: int = MOST_UNPACKED) -> Window | None:
+def unpack(data: Window, payload: Payload, enough: int = MAX_UNPACKED) -> Window | None:
     """The entry's own bytes, or None where they are scrambled or too large to look at.
 
     Where the compression allows it, unpacking stops after `enough` bytes.
     """
     compression = payload.compression
-    if payload.key or compression == "zlib" or unpacked_size(payload) > MOST_UNPACKED:
+    if payload.key or compression == "zlib" or unpacked_size(payload) > MAX_UNPACKED:
         return None
     if not compression:
         return Window(data.buffer, payload.offset, payload.size)
@@ -127,7 +127,7 @@ def unpack(data: Window, payload: Payload, enough: int = MOST_UNPACKED) -> Windo
     if compression == "zstd":
         plain = _unzstd(packed.read(0, enough + _ZSTD_BLOCK), min(payload.unpacked_size, enough))
     else:
-        plain = _unlz4(packed.read(), min(payload.unpacked_size, MOST_UNPACKED))
+        plain = _unlz4(packed.read(), min(payload.unpacked_size, MAX_UNPACKED))
     if not plain:
         raise DamagedError(f"corrupt: {compression}-compressed GPU code does not unpack")
     return Window(plain)

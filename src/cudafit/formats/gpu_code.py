@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from cudafit.formats import cubin, ptx
-from cudafit.formats.fatbin import MOST_UNPACKED, Fatbin, Payload, unpack, unpacked_size
+from cudafit.formats.fatbin import MAX_UNPACKED, Fatbin, Payload, unpack, unpacked_size
 from cudafit.formats.wholeness import require_whole_elf, require_whole_ptx
 from cudafit.formats.window import Window
 from cudafit.model.binary import CodeGroup, Entry
@@ -110,7 +110,7 @@ def _representative(fatbin: Fatbin) -> Payload:
 
 
 def _names(
-    data: Window, payload: Payload, most: int | None = None, enough: int = MOST_UNPACKED
+    data: Window, payload: Payload, most: int | None = None, enough: int = MAX_UNPACKED
 ) -> list[str] | None:
     """None where the entry cannot be looked into."""
     plain = unpack(data, payload, enough) if payload.kind in (_SASS, _PTX) else None

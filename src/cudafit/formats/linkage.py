@@ -30,8 +30,8 @@ _VERDEF_ROW = struct.Struct("<2xH8xII")
 _GNU_HEADER = struct.Struct("<III4x")
 _WORD = struct.Struct("<I")
 
-_MOST_ROWS = 1 << 15
-_MOST_NAME_BYTES = 1 << 27
+_MAX_ROWS = 1 << 15
+_MAX_NAME_BYTES = 1 << 27
 _RUNTIME_VERSIONS = ("GLIBC_", "GLIBCXX_", "CXXABI_", "GCC_")
 _PYTHON_API = ("Py", "_Py")
 
@@ -43,7 +43,7 @@ class Dynamic:
         self._needed: list[int] = []
         self._name_bytes = 0
         if table := elf.segment(PT_DYNAMIC):
-            rows = min(table.size // _DYNAMIC.size, _MOST_ROWS)
+            rows = min(table.size // _DYNAMIC.size, _MAX_ROWS)
             for tag, value in table.table(_DYNAMIC, 0, rows, "the dynamic section"):
                 if tag == 0:
                     break
@@ -103,7 +103,7 @@ class Dynamic:
         name = self.strings.string(offset)
         # Many rows may point at one long string.
         self._name_bytes += len(name)
-        if self._name_bytes > _MOST_NAME_BYTES:
+        if self._name_bytes > _MAX_NAME_BYTES:
             raise DamagedError("corrupt: its symbol names are impossibly long")
         return name
 
@@ -121,7 +121,7 @@ class Dynamic:
             for _, (flags, index, name, _) in _chain(table, _VERNAUX_ROW, at + first):
                 weak = bool(flags & _VERSION_IS_WEAK)
                 wanted[index & 0x7FFF] = (self._name(library), self._name(name), weak)
-                if (seen := seen + 1) > _MOST_ROWS:
+                if (seen := seen + 1) > _MAX_ROWS:
                     raise DamagedError("corrupt: its symbol versions never end")
         return wanted
 
@@ -172,7 +172,7 @@ class Dynamic:
 
 def _chain(table: Window, row: struct.Struct, at: int) -> Iterator[tuple[int, tuple[int, ...]]]:
     """Rows whose last field is the distance to the next one."""
-    for _ in range(_MOST_ROWS):
+    for _ in range(_MAX_ROWS):
         fields = table.unpack(row, at, "a symbol version")
         yield at, fields
         if not fields[-1]:

@@ -11,7 +11,7 @@ _LARGEST_STUB = 2 << 20
 _STUB_TEXTS = (b"You are running using the stub version of", b"is a stub library that is attached")
 # The driver's stub says nothing: its hundreds of functions each return an error, and call nothing.
 _FEWEST_STUB_FUNCTIONS = 100
-_MOST_BYTES_PER_STUB_FUNCTION = 32
+_MAX_BYTES_PER_STUB_FUNCTION = 32
 
 _MATH = "libcu(?:blas|dnn|fft|rand|solver|sparse)"
 _OPENED = re.compile(rf"{_MATH}\.so\.[0-9]{{1,2}}(?=\0)".encode())
@@ -34,7 +34,7 @@ def is_stub(elf: Elf, linkage: Linkage) -> bool:
         code is not None
         and not linkage.imports
         and functions >= _FEWEST_STUB_FUNCTIONS
-        and code.size <= functions * _MOST_BYTES_PER_STUB_FUNCTION
+        and code.size <= functions * _MAX_BYTES_PER_STUB_FUNCTION
         and elf.data.find(b"dlopen\0") < 0
     )
 

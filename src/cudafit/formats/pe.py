@@ -19,8 +19,8 @@ _IS_DLL, _WIDE, _NARROW = 0x2000, 0x20B, 0x10B
 _EXPORTS, _IMPORTS, _RESOURCES, _DELAYED, _DOT_NET = 0, 1, 2, 13, 14
 _VERSION_RESOURCE, _IS_FOLDER = 16, 1 << 31
 _FIXED_INFO = b"\xbd\x04\xef\xfe"
-_MOST_ROWS = 1 << 16
-_MOST_NAME_BYTES = 1 << 27
+_MAX_ROWS = 1 << 16
+_MAX_NAME_BYTES = 1 << 27
 
 _WORD = struct.Struct("<I")
 _PAIR = struct.Struct("<II")
@@ -95,7 +95,7 @@ class Pe:
         """One that is asked for by its ordinal is named as in "#12"."""
         table, size = self._at(address, "the import table"), self._pointer.size
         names: list[str] = []
-        for row in range(_MOST_ROWS):
+        for row in range(_MAX_ROWS):
             (entry,) = table.unpack(self._pointer, row * size, "the import table")
             if not entry:
                 return names
@@ -112,7 +112,7 @@ class Pe:
             return Exports([], {})
         what, end = "the export table", start + self._directories[_EXPORTS][1]
         first, functions, named, *places = self._at(start, what).unpack(_EXPORT, 0, what)
-        if max(functions, named) > _MOST_ROWS:
+        if max(functions, named) > _MAX_ROWS:
             raise DamagedError("corrupt: it has more exports than ordinals can number")
         addresses, pointers, indexes = (
             self._at(place, what).unpack(struct.Struct(f"<{rows}{code}"), 0, what) if rows else ()
@@ -122,8 +122,9 @@ class Pe:
         ordinals = [b"#%d" % number for number in compress(count(first), addresses)]
         targets = {n: self._text(at) for n, at in enumerate(addresses) if start <= at < end}
         forwards = {f"#{first + n}": target for n, target in targets.items()}
-        for name, n in zip(names, indexes, strict=True) if targets else ():
-            forwards.update({name.decode(errors="replace"): targets[n]} if n in targets else {})
+        if targets:
+            for name, n in zip(names, indexes, strict=True):
+                forwards.update({name.decode(errors="replace"): targets[n]} if n in targets else {})
         return Exports(names + ordinals, forwards)
 
     def file_version(self) -> Version:
@@ -180,7 +181,7 @@ class Pe:
                 raise DamagedError("corrupt: a name lies outside its section")
             # Many rows may point at one long string.
             self._name_bytes += end - begin + 64
-            if self._name_bytes > _MOST_NAME_BYTES:
+            if self._name_bytes > _MAX_NAME_BYTES:
                 raise DamagedError("corrupt: its symbol names are impossibly long")
             names.append(buffer[begin:end])
         return names

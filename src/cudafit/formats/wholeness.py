@@ -11,8 +11,8 @@ _CONTROL = re.compile(rb"[\x01-\x1f]")
 _OBJECT_NAME = re.compile(r".*\.o|/[0-9]+")
 _NOT_CODE = re.compile(rb'//[^\r\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"', re.DOTALL)
 _DEFINITION = re.compile(rb"\.(entry|func|global|const|shared)\b")
-_MOST_PADDING = 64
-_MOST_PTX = 16 << 20
+_MAX_PADDING = 64
+_MAX_PTX = 16 << 20
 _PTX, _SASS = 1, 2
 
 
@@ -29,7 +29,7 @@ def require_whole(name: str, data: Window) -> None:
                 raise _zeroed("an object in it")
     elif head.startswith(fatbin.MAGIC):
         _require_last_entry(data)
-    elif name.endswith(".ptx") and data.size <= _MOST_PTX:
+    elif name.endswith(".ptx") and data.size <= _MAX_PTX:
         require_whole_ptx(data)
         code = _NOT_CODE.sub(b" ", data.read())
         last = code.rstrip().rpartition(b"\n")[2].strip()
@@ -64,7 +64,7 @@ def require_whole_elf(data: Window) -> None:
 def require_whole_ptx(data: Window) -> None:
     """Text, but for the NULs that end and pad it."""
     end = data.find(b"\0")
-    if end >= 0 and data.size - end > _MOST_PADDING:
+    if end >= 0 and data.size - end > _MAX_PADDING:
         raise _zeroed("the PTX")
 
 

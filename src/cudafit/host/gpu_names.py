@@ -299,7 +299,8 @@ def _near(text: str) -> Iterator[str]:
     def likeness(parts: _Parts) -> float:
         # The quick ratio ignores order, and so forgives two digits that changed places.
         matcher = SequenceMatcher(None, parts.core, typed.core)
-        return matcher.ratio() + matcher.quick_ratio() + 0.25 * bool(typed.lines & parts.lines)
+        bonus = 0.25 if typed.lines & parts.lines else 0
+        return matcher.ratio() + matcher.quick_ratio() + bonus
 
     yield from (capability.sm for capability in chips() if str(capability.number) == typed.core)
     cores = get_close_matches(typed.core, _by_core(), n=len(_by_core()))

@@ -19,7 +19,7 @@ from cudafit.files.spool import CHUNK
 from cudafit.files.streams import decompressed, is_compressed
 from cudafit.files.tar import headers
 from cudafit.images.documents import (
-    MOST_DOCUMENT,
+    MAX_DOCUMENT,
     Config,
     Descriptor,
     Manifest,
@@ -36,7 +36,7 @@ IN_IMAGE_ARCHIVE = re.compile(
     r"/(blobs/.*|oci-layout|index\.json|manifest\.json|repositories|(sha256:)?[0-9a-f]{64}\b.*)"
 )
 _NAME_KEYS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
-_MOST_ENTRIES = 20_000
+_MAX_ENTRIES = 20_000
 
 
 class Blob(NamedTuple):
@@ -147,9 +147,9 @@ def _required(store: Store, path: str) -> Blob:
 
 
 def _document(blob: Blob) -> bytes:
-    if blob.span.size > MOST_DOCUMENT:
-        raise DamagedError(f"a document is larger than the limit of {MOST_DOCUMENT >> 20} MiB")
-    return blob.span.read_at(0, MOST_DOCUMENT)
+    if blob.span.size > MAX_DOCUMENT:
+        raise DamagedError(f"a document is larger than the limit of {MAX_DOCUMENT >> 20} MiB")
+    return blob.span.read_at(0, MAX_DOCUMENT)
 
 
 def _in_folder(tree: DiskTree, path: str) -> Blob | None:
@@ -171,8 +171,8 @@ def archive_store(span: Span, identity: str | None) -> Store:
     links: dict[str, str] = {}  # `docker save` shares layers by them
     for count, (member, _) in enumerate(headers(span.part())):
         path = rooted(member.name[:4096])
-        if count > _MOST_ENTRIES:
-            raise DamagedError(f"it holds more than the limit of {_MOST_ENTRIES:,} blobs")
+        if count > _MAX_ENTRIES:
+            raise DamagedError(f"it holds more than the limit of {_MAX_ENTRIES:,} blobs")
         if member.isreg():
             files[path] = span.part(member.offset_data, member.size)
         elif member.issym() or member.islnk():

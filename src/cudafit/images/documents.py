@@ -14,9 +14,9 @@ from cudafit.model.text import listing
 
 T = TypeVar("T")
 
-MOST_DOCUMENT = 16 << 20
-MOST_LAYERS = 500
-_MOST_MANIFESTS = 1000
+MAX_DOCUMENT = 16 << 20
+MAX_LAYERS = 500
+_MAX_MANIFESTS = 1000
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 _ARCHES = {"amd64": "x86_64", "arm64": "aarch64"}
 
@@ -107,7 +107,7 @@ def choose_manifest(
 
     `load` gives None for a manifest that an archive lists and leaves out.
     """
-    manifest = next(_images(top, arch, load, iter(range(_MOST_MANIFESTS))), None)
+    manifest = next(_images(top, arch, load, iter(range(_MAX_MANIFESTS))), None)
     if manifest is None or manifest.config is None:
         raise DamagedError("it holds no image in the OCI format or Docker's schema 2")
     layers = manifest.layers or []
@@ -128,7 +128,7 @@ def _images(
             yield manifest
         for descriptor in _best_first(manifest.manifests or [], arch):
             if next(budget, None) is None:
-                raise DamagedError(f"it lists more than the limit of {_MOST_MANIFESTS} manifests")
+                raise DamagedError(f"it lists more than the limit of {_MAX_MANIFESTS} manifests")
             if (data := load(descriptor)) is not None:
                 pending.append(decoded(data, Manifest, "a manifest"))
                 break

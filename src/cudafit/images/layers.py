@@ -16,7 +16,7 @@ from cudafit.files.span import Span
 from cudafit.files.spool import CHUNK
 from cudafit.files.streams import Readable, Watched, decompressed
 from cudafit.files.tar import passing
-from cudafit.images.documents import MOST_LAYERS, confirm, hasher
+from cudafit.images.documents import MAX_LAYERS, confirm, hasher
 from cudafit.model.errors import CudafitError, DamagedError
 from cudafit.model.image import Image
 
@@ -45,8 +45,8 @@ class Opened(NamedTuple):
 
 
 def read_layers(layers: Sequence[Layer]) -> LayeredTree:
-    if len(layers) > MOST_LAYERS:
-        raise DamagedError(f"it has more than the limit of {MOST_LAYERS} layers")
+    if len(layers) > MAX_LAYERS:
+        raise DamagedError(f"it has more than the limit of {MAX_LAYERS} layers")
     tree = LayeredTree()
     stopped = threading.Event()
     total = sum(layer.size << layer.is_remote for layer in layers) or None

@@ -46,16 +46,15 @@ def parse_reference(text: str) -> Reference:
         )
     registry = canonical_registry(first)
     is_official = registry == DEFAULT_REGISTRY and "/" not in match[1]
-    return Reference(
-        registry, "library/" * is_official + match[1], match[3] or match[2] or "latest"
-    )
+    repository = f"library/{match[1]}" if is_official else match[1]
+    return Reference(registry, repository, match[3] or match[2] or "latest")
 
 
 def qualified(text: str) -> str:
     """With its registry spelt out, since Podman does not take Docker Hub for granted."""
     if parse_reference(text).registry != DEFAULT_REGISTRY or re.match(r"[^/]*\.[^/]*/", text):
         return text
-    return f"{DEFAULT_REGISTRY}/{'library/' * ('/' not in text)}{text}"
+    return f"{DEFAULT_REGISTRY}/{text}" if "/" in text else f"{DEFAULT_REGISTRY}/library/{text}"
 
 
 def canonical_registry(host: str) -> str:

@@ -13,7 +13,7 @@ from cudafit.files.progress import Advance
 from cudafit.files.span import Span
 from cudafit.files.spool import write_aside
 from cudafit.images.documents import (
-    MOST_DOCUMENT,
+    MAX_DOCUMENT,
     Config,
     Descriptor,
     Manifest,
@@ -28,7 +28,7 @@ from cudafit.images.registry_client import RegistryClient
 from cudafit.index.http import BrokenAnswerError, RefusedError
 from cudafit.model.errors import DamagedError
 
-MOST_LAYER = 64 << 30
+MAX_LAYER = 64 << 30
 _ACCEPT = {
     "Accept": "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json,"
     " application/vnd.docker.distribution.manifest.list.v2+json,"
@@ -62,7 +62,7 @@ def _top(client: RegistryClient, reference: Reference, offline: bool) -> bytes:
         return kept
 
     def take(response: Response) -> bytes:
-        data = client.body(response, MOST_DOCUMENT)
+        data = client.body(response, MAX_DOCUMENT)
         own = "sha256:" + hashlib.sha256(data).hexdigest()
         is_signed = "prettyjws" in response.headers.get("content-type", "")
         return (
@@ -80,7 +80,7 @@ def _document(client: RegistryClient, kind: str, descriptor: Descriptor) -> byte
     hasher(digest := descriptor.digest)
 
     def fetch() -> bytes:
-        take = partial(client.body, most=MOST_DOCUMENT)
+        take = partial(client.body, most=MAX_DOCUMENT)
         return verified(client.fetch(client.url(kind, digest), take, _ACCEPT), digest)
 
     return cache.remembered("manifest", digest, bytes, fetch)
@@ -91,8 +91,8 @@ class _Blob:
 
     def __init__(self, client: RegistryClient, descriptor: Descriptor) -> None:
         hasher(descriptor.digest)
-        if not 0 <= descriptor.size <= MOST_LAYER:
-            raise DamagedError(f"a layer is larger than the limit of {MOST_LAYER >> 30} GiB")
+        if not 0 <= descriptor.size <= MAX_LAYER:
+            raise DamagedError(f"a layer is larger than the limit of {MAX_LAYER >> 30} GiB")
         self._client = client
         self._descriptor = descriptor
         self._span: Span | None = None

@@ -21,8 +21,8 @@ from cudafit.model.errors import CudafitError, DamagedError
 from cudafit.model.text import shortened
 
 _PARAMETER = re.compile(r'(\w+)=(?:"([^"]*)"|([^,\s]*))')
-_MOST_TOKEN = 1 << 20
-_MOST_REDIRECTS = 10
+_MAX_TOKEN = 1 << 20
+_MAX_REDIRECTS = 10
 _LOGIN_REFUSED = (400, 401, 403)  # OAuth says 400 of a token that has expired
 
 
@@ -52,7 +52,9 @@ class RegistryClient(Client):
         super().__init__(Settings(offline=offline), Logins())
         self._reference = reference
         self._authorization: str | None = None
-        host = "registry-1." * (reference.registry == DEFAULT_REGISTRY) + reference.registry
+        host = reference.registry
+        if host == DEFAULT_REGISTRY:
+            host = f"registry-1.{host}"
         try:
             secure = httpx.URL(f"https://{host}")
         except httpx.InvalidURL:
@@ -86,7 +88,7 @@ class RegistryClient(Client):
 
     def _message(self, refusal: httpx.Response) -> str:
         with suppress(CudafitError, httpx.HTTPError, httpx.StreamError):
-            errors = decoded(self.body(refusal, _MOST_TOKEN), _Errors, "its refusal").errors
+            errors = decoded(self.body(refusal, _MAX_TOKEN), _Errors, "its refusal").errors
             return shortened(" ".join("; ".join(e.message for e in errors).split()), 300)
         return ""
 
@@ -97,7 +99,7 @@ class RegistryClient(Client):
         return context
 
     def _follow(self, url: str, headers: Mapping[str, str]) -> httpx.Response:
-        for _ in range(_MOST_REDIRECTS):
+        for _ in range(_MAX_REDIRECTS):
             own = dict(headers)
             if self._authorization and self._is_own(httpx.URL(url)):
                 own["Authorization"] = self._authorization
@@ -137,7 +139,7 @@ class RegistryClient(Client):
         with closing(client.send(request, stream=True)) as response:
             if not response.is_success:
                 return response
-            answer = decoded(self.body(response, _MOST_TOKEN), _Token, "the registry's token")
+            answer = decoded(self.body(response, _MAX_TOKEN), _Token, "the registry's token")
         token = answer.token or answer.access_token
         if not re.fullmatch(r"[!-~]+", token):
             raise DamagedError("the registry's token service gave no usable token")

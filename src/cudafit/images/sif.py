@@ -19,13 +19,13 @@ SETTINGS = "/.singularity.d/env"
 _HEADER = struct.Struct("<88xqq")
 _DESCRIPTOR = struct.Struct("<i?12xqq168xii376x")
 _PARTITION, _SQUASHFS, _PRIMARY, _OVERLAY = 0x4004, 1, 2, 4
-_MOST_DESCRIPTORS = 10_000
+_MAX_DESCRIPTORS = 10_000
 
 # The other scripts are Apptainer's own: the same in every image.
 _OWN_SCRIPT = re.compile(r"(?!01-base|94-appsbase|95-apps|99-base|99-runtimevars).*\.sh")
 _ASSIGNMENT = re.compile(r"(?:export\s+)?([A-Za-z_]\w*)=(.*)")
 _PIECE = re.compile(r"""\\(.)|\$\{(\w+)(?::?([-+])((?:[^{}]|\{\w+\})*))?\}|\$(\w+)|(.)""")
-_MOST_VALUE = 1 << 16
+_MAX_VALUE = 1 << 16
 
 
 def sif_tree(path: Path) -> LayeredTree:
@@ -51,7 +51,7 @@ def sif_tree(path: Path) -> LayeredTree:
 
 def _system_partition(span: Span) -> Span:
     count, start = _HEADER.unpack(span.part(0, _HEADER.size).read(_HEADER.size))
-    table = span.part(start, min(count, _MOST_DESCRIPTORS) * _DESCRIPTOR.size)
+    table = span.part(start, min(count, _MAX_DESCRIPTORS) * _DESCRIPTOR.size)
     partitions = {
         use: (system, offset, size)
         for kind, is_used, offset, size, system, use in _DESCRIPTOR.iter_unpack(
@@ -74,7 +74,7 @@ def script_variables(tree: Tree, path_default: str) -> dict[str, str]:
         depth = 0
         for line in map(str.strip, (tree.text(f"{SETTINGS}/{name}") or "").splitlines()):
             depth += bool(re.match(r"(if|case|for|while)\s", line))
-            match = _ASSIGNMENT.fullmatch(line[:_MOST_VALUE])
+            match = _ASSIGNMENT.fullmatch(line[:_MAX_VALUE])
             if match and not depth and not re.search(r"(?<!\\)(\$\(|`)", line):
                 variables[match[1]] = _expanded(match[2], variables)
             depth -= bool(depth and re.search(r"(^|;\s*)(fi|esac|done)\b", line))
@@ -97,6 +97,6 @@ def _expanded(word: str, variables: dict[str, str], quote: str = "") -> str:
             own = variables.get(braced or bare, "")
             takes_other = operator == ("+" if own else "-")
             value += _expanded(other.replace('"', ""), variables, '"') if takes_other else own
-        if len(value) > _MOST_VALUE:
+        if len(value) > _MAX_VALUE:
             raise DamagedError("a variable in its scripts is longer than the limit of 64 KiB")
     return value

@@ -292,8 +292,9 @@ class Importer:
         if name not in module.names:
             return None
         value = module_value(module, name)
-        if isinstance(value, str | tuple | bool) or name.lower().endswith("version"):
-            for package in module.consulted if module is not state.module else ():
+        is_telling = isinstance(value, str | tuple | bool) or name.lower().endswith("version")
+        if is_telling and module is not state.module:
+            for package in module.consulted:
                 state.consult(package)
         return (UNKNOWN if isinstance(value, Unbound) else value,)
 

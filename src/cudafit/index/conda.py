@@ -26,7 +26,7 @@ SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64", "ppc64le": "linux-p
 
 _ANY_GLIBC = (2, 99)
 _SETTLING = 0.3
-_MOST_REMOVALS = 100
+_MAX_REMOVALS = 100
 
 
 class CondaFile(NamedTuple):
@@ -196,7 +196,7 @@ def _finished(work: Coroutine[Any, Any, T]) -> T:
 
 def _take_back(prefix: Path) -> None:
     """rattler's threads go on writing for a moment after an install has been given up."""
-    for _ in range(_MOST_REMOVALS):
+    for _ in range(_MAX_REMOVALS):
         shutil.rmtree(prefix, ignore_errors=True)
         time.sleep(_SETTLING)
         if not prefix.exists():

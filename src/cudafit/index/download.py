@@ -17,7 +17,7 @@ from cudafit.index.http import BrokenAnswerError, Client, RefusedError
 from cudafit.index.links import IndexFile
 from cudafit.model.errors import CudafitError
 
-MOST_DOWNLOAD = 16 << 30
+MAX_DOWNLOAD = 16 << 30
 
 _BLOCK = 64 << 10
 # Below these sizes, another round trip costs more than the bytes that it would save.
@@ -184,8 +184,8 @@ class Download:
             raise CudafitError(f"{tempfile.gettempdir()}: {error.strerror}; {advice}") from None
 
     def _refuse_huge(self, size: int) -> None:
-        if size > MOST_DOWNLOAD:
-            limit = f"the limit of {MOST_DOWNLOAD >> 30} GiB"
+        if size > MAX_DOWNLOAD:
+            limit = f"the limit of {MAX_DOWNLOAD >> 30} GiB"
             raise CudafitError(f"{self._link.name} is larger than {limit}")
 
 

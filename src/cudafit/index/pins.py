@@ -23,7 +23,7 @@ from cudafit.index.session import Session
 from cudafit.index.settings import Settings
 from cudafit.model.errors import CudafitError
 
-_MOST_ROUNDS = 40
+_MAX_ROUNDS = 40
 _PIN = re.compile(r"([\w.-]+)(?:\[.*?\])?(?:==(\S+)| @ (\S+))")
 
 
@@ -60,7 +60,7 @@ class Solver:
             if self._platform.rank(offer.tags) is None:
                 self._stand_ins[name, offer.version] = ()
         untried = dict(first_choices)
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MAX_ROUNDS):
             try:
                 pins = compiled(map(str, requirements))
             except uv.UvError as error:
@@ -71,7 +71,7 @@ class Solver:
                 self._frees(requirement, pins, untried, compiled) for requirement in requirements
             ):
                 return pins
-        raise CudafitError(f"the requirements did not settle in {_MOST_ROUNDS} rounds of solving")
+        raise CudafitError(f"the requirements did not settle in {_MAX_ROUNDS} rounds of solving")
 
     def _frees(
         self,

@@ -22,8 +22,8 @@ from cudafit.model.errors import CudafitError
 from cudafit.model.project import Form, Line
 from cudafit.model.text import decoded
 
-MOST_FILE = 16 << 20
-_MOST_FILES = 200
+MAX_FILE = 16 << 20
+_MAX_FILES = 200
 
 _COMMENT = re.compile(r"(^|\s)#.*")
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
@@ -107,16 +107,16 @@ def read_text(url: str, session: Session, *, may_be_private: bool = False) -> st
     """Returns the text of a project's file. A lone CR, as old Macs wrote it, ends a line too."""
     if (path := local_path(url)) is None:
         bare = session.logins.learn(url)
-        data = session.client.fetch(bare, lambda answer: session.client.body(answer, MOST_FILE))
+        data = session.client.fetch(bare, lambda answer: session.client.body(answer, MAX_FILE))
     else:
         session.trust.require_inside(path, may_be_private=may_be_private)
         try:
             with open(path, "rb") as file:
-                data = file.read(MOST_FILE + 1)
+                data = file.read(MAX_FILE + 1)
         except OSError as error:
             raise CudafitError(f"{path}: {error.strerror}") from None
-    if len(data) > MOST_FILE:
-        raise CudafitError(f"{path} is larger than the limit of {MOST_FILE >> 20} MiB")
+    if len(data) > MAX_FILE:
+        raise CudafitError(f"{path} is larger than the limit of {MAX_FILE >> 20} MiB")
     return re.sub(r"\r(?!\n)", "\n", decoded(data))
 
 
@@ -147,8 +147,8 @@ class RequirementsFiles:
         if (url, constrains) in self._seen:
             return
         self._seen.add((url, constrains))
-        if len(self._seen) > _MOST_FILES:
-            raise CudafitError(f"more than the limit of {_MOST_FILES} files are included")
+        if len(self._seen) > _MAX_FILES:
+            raise CudafitError(f"more than the limit of {_MAX_FILES} files are included")
         text = read_text(url, self._session) if text is None else text
         self.wanted.texts.setdefault(shown_name(url), text)
         # pip takes a path from where it is run, which for a project is the project's folder.

@@ -18,10 +18,10 @@ from cudafit.index.session import Session
 from cudafit.index.urls import local_path, redacted
 from cudafit.model.errors import DamagedError
 
-MOST_SOURCE = 64 << 20
+MAX_SOURCE = 64 << 20
 
-_MOST_FILES = 200_000
-_MOST_TEXT = 2 << 20
+_MAX_FILES = 200_000
+_MAX_TEXT = 2 << 20
 _GPU_OR_BINARY = re.compile(r"\.(cu|cuh|ptx|cubin|fatbin|hip|a|whl|so(\.[0-9]+)*)$")
 _BUILD_FILE = re.compile(
     r"(^|/)(setup[^/]*\.(py|cfg)|[^/]*build[^/]*\.(py|rs)|pyproject\.toml|CMakeLists\.txt"
@@ -51,7 +51,7 @@ class Source(Struct, frozen=True):
 
 
 def examine(link: IndexFile, session: Session) -> Source:
-    too_large = Source(f"it is larger than the {MOST_SOURCE >> 20} MiB that cudafit looks through")
+    too_large = Source(f"it is larger than the {MAX_SOURCE >> 20} MiB that cudafit looks through")
 
     def read() -> Source:
         with ExitStack() as stack:
@@ -66,9 +66,9 @@ def examine(link: IndexFile, session: Session) -> Source:
                 file.seek(0)
                 link.verify(file)
             file.seek(0)
-            return too_large if size > MOST_SOURCE else _looked_through(link, file, size)
+            return too_large if size > MAX_SOURCE else _looked_through(link, file, size)
 
-    if (link.size or 0) > MOST_SOURCE:
+    if (link.size or 0) > MAX_SOURCE:
         return too_large
     is_known = link.digests or not local_path(link.url)
     key = str(link.digests or redacted(link.url))
@@ -83,8 +83,8 @@ def _looked_through(link: IndexFile, file: IO[bytes], size: int) -> Source:
         files = _zip_files(file) if link.name.endswith(".zip") else _tar_files(file, size)
         for count, (name, read) in enumerate(files):
             path = name.removeprefix("./").partition("/")[2]
-            if count > _MOST_FILES:
-                return Source(f"it holds more than {_MOST_FILES:,} files")
+            if count > _MAX_FILES:
+                return Source(f"it holds more than {_MAX_FILES:,} files")
             if _GPU_OR_BINARY.search(path):
                 sign = sign or f"it holds {path}"
             elif _BUILD_FILE.search(path):
@@ -104,7 +104,7 @@ def _looked_through(link: IndexFile, file: IO[bytes], size: int) -> Source:
 def _zip_files(file: IO[bytes]) -> _Files:
     def read(name: str) -> bytes:
         with archive.open(name) as member:
-            return member.read(_MOST_TEXT)
+            return member.read(_MAX_TEXT)
 
     with zipfile.ZipFile(file) as archive:
         yield from ((name, partial(read, name)) for name in archive.namelist())
@@ -117,7 +117,7 @@ def _tar_files(file: IO[bytes], size: int) -> _Files:
     ):
         for member in archive:
             if member.isreg() and (contents := archive.extractfile(member)):
-                yield member.name, partial(contents.read, _MOST_TEXT)
+                yield member.name, partial(contents.read, _MAX_TEXT)
 
 
 def _egg_requirements(text: str) -> Iterator[str]:
@@ -126,6 +126,8 @@ def _egg_requirements(text: str) -> Iterator[str]:
     for line in filter(None, map(str.strip, text.splitlines())):
         if line.startswith("["):
             extra, _, marker = line.strip("[]").partition(":")
-            conditions = [f'extra == "{extra}"'] * bool(extra) + [f"({marker})"] * bool(marker)
+            conditions = [f'extra == "{extra}"'] if extra else []
+            if marker:
+                conditions.append(f"({marker})")
         else:
             yield f"{line} ; {' and '.join(conditions)}" if conditions else line

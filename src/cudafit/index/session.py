@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Item = TypeVar("Item")
 
-MOST_PAGE = 64 << 20
+MAX_PAGE = 64 << 20
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _ACCEPT = {"Accept": f"{_JSON}, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"}
@@ -210,7 +210,7 @@ class Session:
 
         def parse(response: "Response") -> list[IndexFile]:
             is_json = "json" in response.headers.get("content-type", "")
-            return parse_page(str(response.url), client.body(response, MOST_PAGE), is_json)
+            return parse_page(str(response.url), client.body(response, MAX_PAGE), is_json)
 
         try:
             links = client.fetch(url, parse, _ACCEPT)

@@ -43,7 +43,7 @@ _GLIBC_MINORS = (17, 28, *range(31, 41))
 _LACKS_WHEELS = re.compile(
     r"Wheels are required for `([\w.-]+)`|([A-Za-z0-9][\w.-]*)[^\s]* ha(?:s|ve) no usable wheels"
 )
-_MOST_MESSAGE = 900
+_MAX_MESSAGE = 900
 
 
 class UvError(CudafitError):
@@ -51,8 +51,8 @@ class UvError(CudafitError):
         lines = (line for line in output.splitlines() if not line.startswith("warning:"))
         text = " ".join(" ".join(lines).replace("error: ", "").replace("cause: ", "; ").split())
         text = re.sub(r"\b([23]\.[0-9]+)\.99\b", r"\1", redacted(text).replace(" ;", ":"))
-        is_long = len(text) > _MOST_MESSAGE
-        half = _MOST_MESSAGE // 2
+        is_long = len(text) > _MAX_MESSAGE
+        half = _MAX_MESSAGE // 2
         super().__init__(f"{text[:half]} ... {text[-half:]}" if is_long else text or "uv failed")
         self.without_wheels = {a or b for a, b in _LACKS_WHEELS.findall(text)}
         """The projects of which a release was passed over for having only source."""

@@ -117,7 +117,7 @@ def packages_in(name: Name) -> list[Name]:
         for child in Path(name).iterdir()
         if not child.name.startswith(".")
     )
-    return [*packages, *[name] * (holds_more or not packages)]
+    return [*packages, name] if holds_more or not packages else [*packages]
 
 
 def _is_code(path: Path) -> bool:

@@ -151,9 +151,8 @@ class _Opening:
             return open_base(container, self._system.arch, self._fetching.offline)
         except CudafitError as error:
             sway: Sway = "nothing" if is_official(container.base) else "base"
-            judged = ", so only what the lines install was judged" * bool(
-                self._stack.steps or self._stack.conda
-            )
+            installs = self._stack.steps or self._stack.conda
+            judged = ", so only what the lines install was judged" if installs else ""
             summary = f"the image {container.base} was not read{judged}: {error}"
             self._gaps.append(
                 Gap(container.line, summary, sway, holds_no_framework(container.base))
@@ -268,7 +267,9 @@ class _Opening:
             folder = base.site_folder
         tree.graft(wheels.tree, lambda path: folder + path)
         if base:
-            path = f"{_PREFIX}/bin:" * is_new + base.image.variables.get("PATH", DEFAULT_PATH)
+            path = base.image.variables.get("PATH", DEFAULT_PATH)
+            if is_new:
+                path = f"{_PREFIX}/bin:{path}"
             site = root_site(
                 tree, name, replace(base.image, variables=base.image.variables | {"PATH": path})
             )

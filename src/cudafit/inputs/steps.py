@@ -25,7 +25,7 @@ from cudafit.model.project import Gap, Sway
 from cudafit.model.versions import Version
 from cudafit.projects.stack import Stack, Step
 
-_MOST_ROUNDS = 5
+_MAX_ROUNDS = 5
 # `pip list` shows these, and a folder of wheels seldom has them.
 _INSTALLERS = ("pip", "setuptools", "wheel")
 # conda has names, such as _openmp_mutex, that uv refuses.
@@ -101,7 +101,7 @@ class _Call:
         asked = [requirement for requirement in asked if requirement.name not in kept]
         asked = list(map(self._as_published, asked))
         follows = dependencies and step.dependencies
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MAX_ROUNDS):
             chosen = self._solve(asked, kept, follows)
             if not (kept and follows and (unmet := set(self._unmet(chosen, kept)))):
                 break
@@ -124,20 +124,19 @@ class _Call:
 
     def _unmet(self, chosen: list[Chosen], kept: dict[str, str]) -> Iterator[str]:
         """An installer replaces what is there only if a new package needs another release."""
-        for package in (
-            site_of(self._stack.name, chosen, self.session, self._platform, True).packages
-            if chosen
-            else ()
-        ):
-            for text in package.requirements:
-                try:
-                    requirement = Requirement(text)
-                except InvalidRequirement:
-                    continue
-                name = canonicalize_name(requirement.name)
-                is_unmet = name in kept and not _allows(requirement, kept[name])
-                if is_unmet and self._platform.holds(requirement.marker):
-                    yield name
+        if chosen:
+            for package in site_of(
+                self._stack.name, chosen, self.session, self._platform, True
+            ).packages:
+                for text in package.requirements:
+                    try:
+                        requirement = Requirement(text)
+                    except InvalidRequirement:
+                        continue
+                    name = canonicalize_name(requirement.name)
+                    is_unmet = name in kept and not _allows(requirement, kept[name])
+                    if is_unmet and self._platform.holds(requirement.marker):
+                        yield name
 
     def _solve(self, asked: list[Requirement], kept: dict[str, str], follows: bool) -> list[Chosen]:
         """Returns the files. What cannot be had is left undecided, and the rest is still judged."""

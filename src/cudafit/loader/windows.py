@@ -165,7 +165,8 @@ class WindowsSearch(Search):
         roots, above = [], self._near
         while basename(above):
             roots.append(above := dirname(above))
-        roots += ["/mnt/c"] * bool(_IN_WSL.match(self._near))
+        if _IN_WSL.match(self._near):
+            roots.append("/mnt/c")
         return next(filter(None, (self.folder(f"{root}/Windows/System32") for root in roots)), None)
 
     @cached_property

@@ -115,7 +115,8 @@ def with_conda_packages(tree: Tree, prefix: str, pythons: list[Contents]) -> lis
         package.overwritten = list(dict.fromkeys(package.overwritten))
     taken = {package.name for package in pythons if package.binaries}
     for package in natives:
-        package.name += " (conda)" * (package.name in taken and bool(package.binaries))
+        if package.name in taken and package.binaries:
+            package.name += " (conda)"
     return [*pythons, *(p for p in natives if p.binaries or p.overwritten)]
 
 

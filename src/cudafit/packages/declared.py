@@ -21,7 +21,7 @@ class Need(NamedTuple):
 
     @property
     def requirement(self) -> Requirement:
-        extras = f"[{','.join(sorted(self.extras))}]" * bool(self.extras)
+        extras = f"[{','.join(sorted(self.extras))}]" if self.extras else ""
         return Requirement(f"{self.name}{extras}{self.specifier}")
 
     def is_met(self, packages: Mapping[str, Contents]) -> bool:
@@ -43,11 +43,12 @@ def needs(
     pending = [(name, "") for name in (packages if starts is None else starts)]
     seen, found = set(pending), []
     for name, extra in pending:
-        for need in _declared(packages[name], extra, platform) if name in packages else ():
-            found.append(need)
-            further = {(need.name, other) for other in ("", *need.extras)} - seen
-            seen |= further
-            pending += sorted(further)
+        if name in packages:
+            for need in _declared(packages[name], extra, platform):
+                found.append(need)
+                further = {(need.name, other) for other in ("", *need.extras)} - seen
+                seen |= further
+                pending += sorted(further)
     return found
 
 

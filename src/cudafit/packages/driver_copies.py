@@ -24,7 +24,7 @@ _IN_NAME = re.compile(rf"\.so\.({_VERSION})$")
 _IN_TEXT = re.compile(rf"nvidia-application-profiles-({_VERSION})-rc".encode())
 _NOTE = re.compile(rb"NVIDIA Corporation\0+(\{[^\0]{1,2000}\})\0")
 _IN_COMPAT = re.compile(r"/(cuda-)?compat([-_][^/]*)?(/[^/]+)?/[^/]+$")
-_MOST_COPIES = 20
+_MAX_COPIES = 20
 
 
 def with_driver_copies(tree: Tree, image: Image, binaries: Mapping[str, Binary]) -> Image:
@@ -33,7 +33,7 @@ def with_driver_copies(tree: Tree, image: Image, binaries: Mapping[str, Binary])
         for path, binary in binaries.items()
         if binary.linkage.soname in _SONAMES and not binary.stub and binary.arch == image.arch
     ]
-    copies = tuple(_described(tree, path) for path in paths[:_MOST_COPIES])
+    copies = tuple(_described(tree, path) for path in paths[:_MAX_COPIES])
     # The toolkit's hook wants exactly one there, and a cache to put it in.
     folder = tree.resolve(COMPAT_FOLDER)
     offered = [

@@ -20,7 +20,7 @@ PACKAGES = (".whl", ".deb", ".conda")
 _ARCHIVE = re.compile(r"\.(zip|tgz|tar(\.(gz|bz2|xz|zst))?)$", re.IGNORECASE)
 # Packages that lie in these are stored there, and are not what the folder stands for.
 _INSTALLED = ("pyvenv.cfg", "conda-meta", "__init__.py", "oci-layout", "usr")
-_MOST_FILES, _MOST_BYTES = 20_000, 64 << 20
+_MAX_FILES, _MAX_BYTES = 20_000, 64 << 20
 
 
 class Nested(NamedTuple):
@@ -79,8 +79,8 @@ def _is_pure(name: str) -> bool:
 
 def _linked_may_hold_binaries(folder: Path) -> bool:
     paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    some = list(islice(paths, _MOST_FILES))
-    return len(some) == _MOST_FILES or any(map(_may_be_code, some))
+    some = list(islice(paths, _MAX_FILES))
+    return len(some) == _MAX_FILES or any(map(_may_be_code, some))
 
 
 def _may_be_code(path: Path) -> bool:
@@ -114,7 +114,7 @@ def _among(members: Iterable[tuple[str, bytes, int]]) -> bool | str:
         if may_be_binary(name) and looks_binary(name, head):
             return True
         has_package |= name.lower().endswith(PACKAGES) and not _is_pure(name.lower())
-        if (cost := cost + size) > _MOST_BYTES or count > _MOST_FILES:
+        if (cost := cost + size) > _MAX_BYTES or count > _MAX_FILES:
             return "is a large archive"
     return has_package and "is an archive of packages"
 

@@ -19,7 +19,7 @@ from cudafit.files.members import Member, Passing, read_members
 from cudafit.files.progress import Advance, reading
 from cudafit.files.streams import Readable, decompressed
 from cudafit.files.tar import passing
-from cudafit.files.tree import MOST_TEXT
+from cudafit.files.tree import MAX_TEXT
 from cudafit.index.conda import CondaFile
 from cudafit.index.links import IndexFile
 from cudafit.index.session import Session
@@ -103,7 +103,7 @@ def _read(link: IndexFile, session: Session, advance: Advance) -> _Reading:
 
     def payload() -> Iterator[Passing]:
         for member in _passing(link, session, advance):
-            if member.name == "info/paths.json" and member.size <= MOST_TEXT:
+            if member.name == "info/paths.json" and member.size <= MAX_TEXT:
                 paths.extend(b"".join(member.chunks))
             elif not member.name.startswith("info/"):
                 yield member

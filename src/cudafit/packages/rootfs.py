@@ -30,7 +30,7 @@ _WORD = re.compile(r"""[^\s;&|()"']+""")
 _PYTHON = re.compile(r"python[0-9.]*t?")
 _NEVER_LOADED = re.compile(r"^/(usr/share|etc|var)/|/(debug|tests?|testdata)/")
 _DPKG = "/var/lib/dpkg/info"
-_MOST_ENVIRONMENTS = 50
+_MAX_ENVIRONMENTS = 50
 
 
 class RootTree(DiskTree):
@@ -131,7 +131,8 @@ def _prefixes(binaries: dict[str, Binary]) -> list[str]:
     found: dict[str, None] = {}
     for path in binaries:
         if match := _SITE.match(path):
-            found[match[1] + (match[2] or "") * ("/dist-packages/" not in path)] = None
+            rest = "" if "/dist-packages/" in path else match[2] or ""
+            found[match[1] + rest] = None
         elif basename(dirname(path)) in ("bin", "lib"):
             found[dirname(dirname(path))] = None
     return sorted(found)
@@ -147,7 +148,7 @@ def _python(
         for prefix in _prefixes({path: binaries[path] for path in reaching})
         if tree.resolve(f"{prefix}/conda-meta")
         or any(path.startswith(f"{prefix}/") and _SITE.match(path) for path in reaching)
-    ][:_MOST_ENVIRONMENTS]
+    ][:_MAX_ENVIRONMENTS]
     chosen = _started_environment(tree, image, with_gpu, words, started)
     packages = environment_packages(tree, chosen) if chosen else []
     judged = {path for package in packages for path in package.binaries}

@@ -71,7 +71,7 @@ def windows_python(
     elif config is None or settings.get("include-system-site-packages", "").lower() == "true":
         base = search.variables.get("PYTHONUSERBASE") or f"{search.variables.get('APPDATA')}/Python"
         is_wanted = active and os.name == "nt" and not search.variables.get("PYTHONNOUSERSITE")
-        user = [f"{base}/Python{''.join(map(str, version))}/site-packages"] * is_wanted
+        user = [f"{base}/Python{''.join(map(str, version))}/site-packages"] if is_wanted else []
         folders = (
             user + folders if config is None else [*folders, *user, f"{home}/Lib/site-packages"]
         )

@@ -67,7 +67,9 @@ def read_conda_lock(source: Source, stack: Stack, context: Context) -> None:
         stack.lines.setdefault(normalised(name), line)
     if not locked:
         others = listing(dict.fromkeys(str(package.get("platform")) for package in packages))
-        why = f"it locks no packages for {subdir}" + f", only for {others}" * bool(others)
+        why = f"it locks no packages for {subdir}"
+        if others:
+            why += f", only for {others}"
         stack.doubt(Line(source.shown), why)
     stack.conda = Conda(locked=locked)
     stack.add(step)

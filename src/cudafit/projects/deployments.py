@@ -17,8 +17,8 @@ from cudafit.projects.documents import items, line_of, mapping, read_yaml, texts
 from cudafit.projects.instructions import expanded
 from cudafit.projects.stack import Container, Context, Source, Stack, container_of
 
-MOST_CONTAINERS = 200
-_MOST_EXTENSIONS = 10
+MAX_CONTAINERS = 200
+_MAX_EXTENSIONS = 10
 _DECIDES_A_VERDICT = {"image", "build", "extends", "gpus", "deploy", "runtime", "devices"}
 _STEERS_LOADING = re.compile(r"LD_\w+|(PYTHON)?PATH|CUDA_\w+|NVIDIA_(?!API)\w+")
 
@@ -31,9 +31,9 @@ def read_deployment(source: Source, context: Context) -> list[Stack]:
             is_taken = any(other.name == stack.name for other in stacks)
             stack.name = f"{stack.name[:-1]} #{len(stacks) + 1})" if is_taken else stack.name
             stacks.append(stack)
-            if len(stacks) > MOST_CONTAINERS:
+            if len(stacks) > MAX_CONTAINERS:
                 raise CudafitError(
-                    f"{source.shown}: it passes the limit of {MOST_CONTAINERS} containers"
+                    f"{source.shown}: it passes the limit of {MAX_CONTAINERS} containers"
                 )
     if not stacks:
         raise CudafitError(f"{source.shown}: it has no dependencies, services or containers")
@@ -121,7 +121,7 @@ def _extended(
     context: Context,
     stack: Stack,
 ) -> dict[str, Any]:
-    for _ in range(_MOST_EXTENSIONS):
+    for _ in range(_MAX_EXTENSIONS):
         if not (parent := service.get("extends")):
             break
         if file := mapping(parent).get("file"):

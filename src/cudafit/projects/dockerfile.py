@@ -29,7 +29,7 @@ from cudafit.projects.instructions import (
 )
 from cudafit.projects.stack import Container, Context, Source, Stack, container_of
 
-MOST_STAGES = 200
+MAX_STAGES = 200
 _MAX_FILLED_IN = 1 << 20
 _ARCHES = {"x86_64": "amd64", "aarch64": "arm64"}
 _HARMLESS = re.compile(
@@ -177,8 +177,8 @@ class _Reader:
             container = container_of(name, line, self._context)
             stage = _Stage(self._blank, container).forked()
             stage.stack.start = line
-        if self._count >= MOST_STAGES:
-            raise CudafitError(f"{self._source.shown}: it passes the limit of {MOST_STAGES} stages")
+        if self._count >= MAX_STAGES:
+            raise CudafitError(f"{self._source.shown}: it passes the limit of {MAX_STAGES} stages")
         self.stage = self.stages[str(self._count)] = stage
         self.stages |= {words[2].lower(): stage} if len(words) > 2 else {}
         self._count += 1
@@ -220,7 +220,8 @@ class _Reader:
                     end.endswith(("/", ".")) or len(names) > 1 or place == stage.folder
                 )
                 stage.copies.append((posixpath.join(place, path.name) if is_into else place, path))
-                stage.copies += [(f"{place}/{path.name}", path)] * path.is_file()
+                if path.is_file():
+                    stage.copies.append((f"{place}/{path.name}", path))
 
     def _in_context(self, name: str) -> list[Path]:
         """A Dockerfile in a folder of its own is built from that folder, or from one above."""
@@ -315,7 +316,9 @@ class _Reader:
     def _command(self, stage: _Stage, command: Command, variables: dict[str, str]) -> None:
         words, stack = command.words, stage.stack
         text, before = " ".join(words), dict(variables)
-        changed = [*command.writes, *words[1:] * (words[0] == "sed" and "-i" in text)]
+        changed = list(command.writes)
+        if words[0] == "sed" and "-i" in text:
+            changed += words[1:]
         if any(_LISTS_PACKAGES.search(name) for name in changed):
             self._doubt(stage, _CHANGES_A_LIST, "everything")
         trial = stage.forked() if command.is_conditional else stage
@@ -334,7 +337,8 @@ class _Reader:
         if _size(trial.stack) != count and command.is_conditional:
             self._doubt(stage, "it runs only under a condition", "everything")
         elif _size(stack) != count:
-            stage.installs_at += [stage.folder] * (words[0] in ("uv", "poetry", "pixi"))
+            if words[0] in ("uv", "poetry", "pixi"):
+                stage.installs_at.append(stage.folder)
             # What this line pins stands, whatever an earlier one may have installed.
             stack.gaps = [
                 Gap(gap.line, gap.summary, "unpinned")

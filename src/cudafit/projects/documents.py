@@ -7,9 +7,9 @@ import yaml
 from cudafit.model.errors import CudafitError
 from cudafit.projects.stack import Source
 
-MOST_DEPTH = 64
-MOST_ALIASES = 1000
-MOST_VALUES = 2_000_000
+MAX_DEPTH = 64
+MAX_ALIASES = 1000
+MAX_VALUES = 2_000_000
 """With every alias written out."""
 
 
@@ -46,7 +46,7 @@ def read_yaml(source: Source) -> list[Any]:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "")
         if "nesting depth" in str(problem):  # libyaml looks ahead, and has a limit of its own
             raise CudafitError(
-                f"{source.shown}: it passes the limit of {MOST_DEPTH} levels"
+                f"{source.shown}: it passes the limit of {MAX_DEPTH} levels"
             ) from None
         place = f", line {mark.line + 1}" if mark else ""
         raise CudafitError(f"{source.shown}{place}: not YAML ({problem or 'bad text'})") from None
@@ -84,9 +84,9 @@ class _Builder:
             self._aliases, self._values = self._aliases + 1, self._values + size
             self._put(value, None, size)
         for count, most, what in (
-            (len(self._open), MOST_DEPTH, "levels"),
-            (self._aliases, MOST_ALIASES, "aliases"),
-            (self._values, MOST_VALUES, "values, with its aliases written out"),
+            (len(self._open), MAX_DEPTH, "levels"),
+            (self._aliases, MAX_ALIASES, "aliases"),
+            (self._values, MAX_VALUES, "values, with its aliases written out"),
         ):
             if count > most:
                 raise CudafitError(f"it passes the limit of {most:,} {what}")

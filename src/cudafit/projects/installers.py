@@ -143,10 +143,12 @@ def _pip(words: list[str], call: Call, is_uv: bool = False) -> None:
     elif verb == "config" and len(names) == 3 and names[0] == "set":
         call.variables[f"PIP_{names[1].partition('.')[2].upper().replace('-', '_')}"] = names[2]
     elif verb in ("install", "sync"):
-        lists = arguments("requirement", "requirements") + names * (verb == "sync")
-        _pip_install(
-            arguments, arguments("editable") + names * (verb != "sync"), lists, call, is_uv
-        )
+        lists, packages = arguments("requirement", "requirements"), arguments("editable")
+        if verb == "sync":
+            lists += names
+        else:
+            packages += names
+        _pip_install(arguments, packages, lists, call, is_uv)
 
 
 def _pip_install(
@@ -235,11 +237,8 @@ def _uv(words: list[str], call: Call) -> None:
     arguments = _Arguments(words, _SHORT)
     verb = next(iter(arguments.plain), "")
     stack = call.stack
-    asked = [
-        *arguments("python"),
-        *arguments.plain[1:] * (verb == "python"),
-        call.variables.get("UV_PYTHON", ""),
-    ]
+    versions = arguments.plain[1:] if verb == "python" else []
+    asked = [*arguments("python"), *versions, call.variables.get("UV_PYTHON", "")]
     stack.python = _python_in(" ".join(asked)) or stack.python
     if verb in ("pip", "add"):
         rest = words[words.index(verb) + 1 :]

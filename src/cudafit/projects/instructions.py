@@ -57,13 +57,14 @@ def instructions(text: str) -> Iterator[Instruction]:
             continue
         keyword, rest, *_ = *"".join(part for _, part in pending).split(None, 1), "", ""
         documents = []
-        for _, end in _HEREDOC.findall(rest) if keyword.upper() in ("RUN", "COPY", "ADD") else ():
-            body = []
-            for number, line in lines:  # noqa: B007
-                if line.strip() == end:
-                    break
-                body.append(line)
-            documents.append("\n".join(body))
+        if keyword.upper() in ("RUN", "COPY", "ADD"):
+            for _, end in _HEREDOC.findall(rest):
+                body = []
+                for number, line in lines:  # noqa: B007
+                    if line.strip() == end:
+                        break
+                    body.append(line)
+                documents.append("\n".join(body))
         yield Instruction(keyword.upper(), rest, pending[0][0], number, tuple(documents))
         pending = []
     if pending:
@@ -127,7 +128,9 @@ def commands(script: str) -> Iterator[Command]:
     writes: list[str] = []
     for token in tokens:
         if token and not token.strip("<>&") and token.strip("&"):
-            writes += [next(tokens, "")] * (">" in token)
+            file = next(tokens, "")
+            if ">" in token:
+                writes.append(file)
         elif not token or token.strip("();|&\n"):
             words.append(token)
         else:

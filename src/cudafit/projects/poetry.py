@@ -175,10 +175,10 @@ def _may_be_linux(marker: str) -> bool:
 
 def _marker(given: _Dependency) -> str:
     clauses = re.findall(r"([<>=!~]+)([^,]+)", specifier_of(given.python))
-    parts = [
-        f"python_{'full_' * (version.count('.') > 1)}version {sign} '{version}'"
-        for sign, version in clauses
-    ]
+    parts = []
+    for sign, version in clauses:
+        variable = "python_full_version" if version.count(".") > 1 else "python_version"
+        parts.append(f"{variable} {sign} '{version}'")
     parts += [f"sys_platform == '{given.platform}'"] if given.platform else []
     return " and ".join([*parts, *([f"({given.markers})"] if given.markers else [])])
 
@@ -188,7 +188,10 @@ def _requirement(source: Source, name: str, given: _Dependency) -> Requirement:
     url = f"git+{given.git}" if given.git else given.url
     url = url or (given.path and as_url(given.path, source.path.parent))
     marker = _marker(given)
-    text = f"{name}{extras}{specifier_of(given.version) * (not url)}{' ; ' * bool(marker)}{marker}"
+    specifier = specifier_of(given.version)
+    text = name + extras + ("" if url else specifier)
+    if marker:
+        text += f" ; {marker}"
     try:
         requirement = parse_requirement(text, source.path.parent)
     except CudafitError as error:
@@ -251,9 +254,10 @@ def _markers(lock: _Lock, roots: list[Requirement]) -> dict[str, str]:
     for name, marker in pending:
         is_new = name not in ways
         ways.setdefault(name, []).append("" if "extra" in marker else marker)
-        for package in by_name.get(name, ()) if is_new else ():
-            for other, given in package.dependencies.items():
-                pending += [(normalised(other), _marker(one)) for one in _each(given)]
+        if is_new:
+            for package in by_name.get(name, ()):
+                for other, given in package.dependencies.items():
+                    pending += [(normalised(other), _marker(one)) for one in _each(given)]
     return {
         name: " or ".join(f"({one})" for one in dict.fromkeys(found)) if all(found) else ""
         for name, found in ways.items()

@@ -23,7 +23,7 @@ from cudafit.projects.setup import read_setup
 from cudafit.projects.stack import Choice, Context, Source, Stack, Step
 
 _SCRIPT = re.compile(r"^# /// script\s*$\n((?:#(?: .*)?\r?\n)+?)# ///\s*$", re.MULTILINE)
-_MOST_MEMBERS = 200
+_MAX_MEMBERS = 200
 
 
 class _Project(Struct, rename="kebab"):
@@ -88,7 +88,7 @@ class _Reader:
         self._indexes: dict[str, str] = {}
 
     def take(self, source: Source, file: Pyproject, choice: Choice, is_top: bool = False) -> None:
-        if (source.url, choice.extras) in self._seen or len(self._seen) > _MOST_MEMBERS:
+        if (source.url, choice.extras) in self._seen or len(self._seen) > _MAX_MEMBERS:
             return
         self._seen.add((source.url, choice.extras))
         self._stack.note(source)
@@ -124,7 +124,7 @@ class _Reader:
             self._sources.setdefault(normalised(name), (folder, listed))
         for pattern in uv.workspace.get("members", ()):
             paths = [] if Path(pattern).is_absolute() else folder.glob(f"{pattern}/pyproject.toml")
-            for path in sorted(paths)[:_MOST_MEMBERS]:
+            for path in sorted(paths)[:_MAX_MEMBERS]:
                 member = Source.at(path, self._context.session).toml(Pyproject)
                 self._members[normalised(member.project.name)] = path.parent
 
@@ -141,8 +141,9 @@ class _Reader:
             RequirementsFiles(self._context.session, self._wanted).read(as_url(name, folder))
         if not listed and (is_dynamic or not (file.project.name or has_own)):
             scripts = [p for n in ("setup.cfg", "setup.py") if (p := folder / n).is_file()]
-            for path in scripts * (source.path.suffix != ".py"):
-                read_setup(Source.at(path, self._context.session), stack, self._context)
+            if source.path.suffix != ".py":
+                for path in scripts:
+                    read_setup(Source.at(path, self._context.session), stack, self._context)
             if is_dynamic and not scripts:
                 stack.doubt(source.line("dynamic"), "its dependencies are known only to its build")
 

@@ -24,7 +24,7 @@ from cudafit.projects.formats import LOCKS, Format, format_of
 from cudafit.projects.manifests import manifest_beside, pinned_python, read_manifest
 from cudafit.projects.stack import Context, Source, Stack
 
-MOST_STACKS = 24
+MAX_STACKS = 24
 _FOR_NVIDIA = re.compile(r"(?i)gpu|cuda|nvidia|(?<![a-z])cu[0-9]{2}")
 _FOR_OTHERS = re.compile(
     r"(?i)(?<![a-z])(cpu|rocm|amd(?!64)|hip|xpu|intel|tpu|hpu|npu|mps|metal|mac(os)?|osx|win(dows)?"
@@ -97,9 +97,8 @@ def _of_file(
 
     def read(context: Context) -> Stack:
         extras = ",".join(context.choice.extras)
-        stack = Stack(
-            source.shown + f"[{extras}]" * bool(extras), Line(source.shown), source.path.parent
-        )
+        name = f"{source.shown}[{extras}]" if extras else source.shown
+        stack = Stack(name, Line(source.shown), source.path.parent)
         stack.is_strict = is_strict
         stack.python = (
             pinned_python(source.path.parent) if kind != "listing" and not is_strict else ()
@@ -109,7 +108,7 @@ def _of_file(
 
     yield (plain := read(context))
     choice = context.choice
-    others = [] if choice.extras or choice.groups else _for_gpu(plain)[:MOST_STACKS]
+    others = [] if choice.extras or choice.groups else _for_gpu(plain)[:MAX_STACKS]
     if rest := [name for name in plain.offered if name not in others]:
         plain.remarks.append(f"not judged: {listing(rest)}; add --extra NAME for one of those")
     for name in others:
@@ -202,7 +201,7 @@ def _chosen(files: Mapping[Path, Format]) -> dict[Path, Format]:
 
 def _declared(files: dict[Path, Format], folder: Path, context: Context) -> list[Stack]:
     stacks: list[Stack] = []
-    for path, named in list(files.items())[:MOST_STACKS]:
+    for path, named in list(files.items())[:MAX_STACKS]:
         source = Source.at(path, context.session)
         kind = format_of(path.name, source.text) or named
         sign = {"environment": "^dependencies *:", "dockerfile": r"(?i)^[ \t]*FROM\s"}.get(kind, "")
@@ -217,9 +216,9 @@ def _declared(files: dict[Path, Format], folder: Path, context: Context) -> list
     stacks = [stack for stack in stacks if stack.declares]
     # A setup.py that computes its dependencies nearly always reads the list beside it.
     stacks = [s for s in stacks if s.lines or not s.name.endswith("setup.py")] or stacks
-    if len(files) > MOST_STACKS and stacks:
+    if len(files) > MAX_STACKS and stacks:
         stacks[0].doubt(
-            stacks[0].start, f"only the first {MOST_STACKS} of the project's files were read"
+            stacks[0].start, f"only the first {MAX_STACKS} of the project's files were read"
         )
     # A file that another one includes has been judged with it.
     return [

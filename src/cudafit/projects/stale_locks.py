@@ -76,16 +76,17 @@ def _unmet_by_conda(locked: Stack, declared: Stack) -> Iterator[str]:
     versions = {file.name: file.version for file in locked.conda.locked or ()}
     # conda-lock leaves out a line with a selector, such as `# [osx]`, for other systems.
     has_selectors = any(re.search(r"# *\[", text) for text in declared.texts.values())
-    for text in declared.conda.specs if declared.conda else ():
-        try:
-            allowed = VersionSpec(MatchSpec(text, strict=False).version or "*")
-        except Exception:  # rattler's errors share no base class
-            continue
-        name = _name_in(text.rpartition("::")[2], as_conda=True)
-        if name not in versions and not (has_selectors or name.startswith("__")):
-            yield f"it lacks {name}"
-        elif name in versions and not allowed.matches(Version(versions[name])):
-            yield f"it has {name} {versions[name]}, not {allowed}"
+    if declared.conda:
+        for text in declared.conda.specs:
+            try:
+                allowed = VersionSpec(MatchSpec(text, strict=False).version or "*")
+            except Exception:  # rattler's errors share no base class
+                continue
+            name = _name_in(text.rpartition("::")[2], as_conda=True)
+            if name not in versions and not (has_selectors or name.startswith("__")):
+                yield f"it lacks {name}"
+            elif name in versions and not allowed.matches(Version(versions[name])):
+                yield f"it has {name} {versions[name]}, not {allowed}"
     wheels = {r.name for step in locked.steps for r in step.wanted.requirements}
     yield from _unmet(declared, {name: [""] for name in (*wheels, *map(normalised, versions))})
 

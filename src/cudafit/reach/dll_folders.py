@@ -9,7 +9,7 @@ from cudafit.files.tree import Tree
 from cudafit.packages.site import Contents
 from cudafit.reach.imports import import_names
 
-_MOST_FILES = 400
+_MAX_FILES = 400
 _PRELOADS = re.compile(r"CDLL|WinDLL|LoadLibrary|SetDllDirectory|load_librar|load_nvidia")
 _LOADS = re.compile(rf"""add_dll_directory|["']PATH["']\]\s*\+?=|{_PRELOADS.pattern}""")
 _LISTS_FOLDERS = re.compile(r"\b(walk|r?glob|iterdir|listdir|scandir|find_library|pathfinder)\b")
@@ -24,7 +24,7 @@ class LoaderSource:
     """Those of its modules that load DLLs, or add folders for that."""
 
     def __init__(self, tree: Tree, package: Contents) -> None:
-        sources = map(tree.text, islice(_modules(tree, package), _MOST_FILES))
+        sources = map(tree.text, islice(_modules(tree, package), _MAX_FILES))
         self._unread = (text for text in sources if text and _LOADS.search(text))
         self._text = ""
 
@@ -44,7 +44,8 @@ class LoaderSource:
     def finds(self) -> tuple[str, ...]:
         """As in windows.toml."""
         uses_path = self._has(_USES_PATH, _SETS_PATH)
-        return ("PATH",) * uses_path + ("CUDA_PATH",) * self._has(_USES_TOOLKIT)
+        path = ("PATH",) if uses_path else ()
+        return (*path, "CUDA_PATH") if self._has(_USES_TOOLKIT) else path
 
     def _has(self, *patterns: re.Pattern[str]) -> bool:
         """No more is read than it takes."""

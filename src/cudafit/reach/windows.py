@@ -144,8 +144,9 @@ class WindowsReach(Reach):
             forwards = (
                 supplier.found.binary.linkage.forwards if isinstance(supplier, Loaded) else {}
             )
-            for name in forwards.keys() & group.names.split("\n") if forwards else ():
-                yield forwards[name].rpartition(".")[0].removesuffix(".dll") + ".dll"
+            if forwards:
+                for name in forwards.keys() & group.names.split("\n"):
+                    yield forwards[name].rpartition(".")[0].removesuffix(".dll") + ".dll"
 
     def _noted(
         self,
@@ -211,7 +212,8 @@ class WindowsReach(Reach):
         if are_nvidias or (owner is package and not self._site.installed):
             return PlaceKind.PACKAGE_PRELOAD
         adders = [] if package.on_windows and owner is not package else [package]
-        adders += [owner] * (owner is not package and self._imports(owner))
+        if owner is not package and self._imports(owner):
+            adders.append(owner)
         folder = dirname(owner.relative(path))
         is_added = any(self._source_of(adder).names(folder, self._is_by_name) for adder in adders)
         return PlaceKind.PACKAGE_PRELOAD if is_added else None

@@ -62,7 +62,7 @@ def for_gpu(situation: Situation, need: GpuBuild) -> tuple[Remedy, ...]:
     install = situation.install("pip", framework.packages[1 if framework.packages[1:] else 0])
     fallback = in_environment("Install its GPU build, and check that", install)
     if situation.target.os == "windows":
-        removal = [situation.remove("pip", package.name)] * situation.artifact.installed
+        removal = [situation.remove("pip", package.name)] if situation.artifact.installed else []
         replacement = replace(fallback, actions=(*removal, install))
         fallback = (
             next(searches(situation), fallback) if package.name in install.specs else replacement

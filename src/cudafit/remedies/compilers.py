@@ -76,6 +76,8 @@ def for_tools(situation: Situation, need: Tools) -> Iterator[Remedy]:
         if release := next((cuda for cuda in (*hosts, *usable) if cuda[1:]), None):
             yield from for_toolkit(situation, Toolkit(release))
     headers = f"python{situation.python or 3}-dev"
-    if specs := [*["gcc"] * ("cc" in names), *[headers] * ("python-headers" in names)]:
+    if specs := [
+        spec for tool, spec in (("cc", "gcc"), ("python-headers", headers)) if tool in names
+    ]:
         install = Install("apt", tuple(specs))
         yield in_environment("On Debian or Ubuntu, install what it lacks", install, needs_root=True)

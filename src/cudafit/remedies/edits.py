@@ -113,9 +113,10 @@ class _Editor:
                 return None
         old = self._artifact.package_named(culprit)
         # A frozen list pins the libraries of the old build, and the new one brings its own.
-        for name in old.requires if old and old.framework and version else ():
-            if name in self._project.lines and re.match("nvidia-|cuda-|triton$", name):
-                freed[name] = ""
+        if old and old.framework and version:
+            for name in old.requires:
+                if name in self._project.lines and re.match("nvidia-|cuda-|triton$", name):
+                    freed[name] = ""
         return freed
 
     def _text(self, file: str, number: int) -> str:
@@ -132,7 +133,8 @@ class _Editor:
             entry = _poetry_entry(spec, text if line is own else "")
             text = entry if line is own else f"{text}\n{entry}"
         elif start is None:
-            text = spec and text.partition("-")[0] * (line.form == "conda") + spec
+            indent = text.partition("-")[0] if line.form == "conda" else ""
+            text = indent + spec if spec else ""
         elif line.form == "shell":
             word = re.compile(rf"""(["']?){re.escape(line.token)}\1""")
             new = shlex.quote(spec) if spec else ""

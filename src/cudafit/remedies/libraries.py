@@ -27,7 +27,7 @@ from cudafit.remedies.situation import Situation
 from cudafit.remedies.supply import supplies
 from cudafit.rules.libraries.links import is_cudnn_part, other_copies, undo
 
-_MOST_WAYS = 4
+_MAX_WAYS = 4
 
 
 def for_library(situation: Situation, need: Library) -> list[Remedy]:
@@ -40,7 +40,7 @@ def for_library(situation: Situation, need: Library) -> list[Remedy]:
     each = [list(_for_absent(situation, soname)) for soname in sonames]
     firsts = list(dict.fromkeys(ways[0] for ways in each if ways and _is_by_wheel(ways[0])))
     others = dict.fromkeys(way for ways in each for way in ways if way not in firsts)
-    return [*_as_one(firsts), *sorted(others, key=lambda way: way.needs_root)][:_MOST_WAYS]
+    return [*_as_one(firsts), *sorted(others, key=lambda way: way.needs_root)][:_MAX_WAYS]
 
 
 def _is_by_wheel(remedy: Remedy) -> bool:
@@ -62,8 +62,9 @@ def _as_one(remedies: list[Remedy]) -> list[Remedy]:
     installs = [action for action in actions if isinstance(action, Install)]
     specs = tuple(spec for install in installs for spec in install.specs)
     settings = [action for action in actions if isinstance(action, SetVariable)]
-    parts = [f"install {listing(specs, 3)}"] * bool(specs)
-    parts += ["put the libraries on the search path"] * bool(settings)
+    parts = [f"install {listing(specs, 3)}"] if specs else []
+    if settings:
+        parts.append("put the libraries on the search path")
     summary = ", and ".join(parts)
     joined = [replace(first, specs=specs) for first in installs[:1]]
     return [in_environment(summary[0].upper() + summary[1:], *joined, *settings)]
@@ -91,10 +92,9 @@ def _for_absent(situation: Situation, soname: str) -> Iterator[Remedy]:
 
 def _for_stub(situation: Situation, need: Library, link: Resolved) -> Iterator[Remedy]:
     is_roots = link.owner is None
-    removal = [
-        Call(("rm", link.path), is_roots),
-        *[Call(("ldconfig",), True)] * link.is_the_systems,
-    ]
+    removal = [Call(("rm", link.path), is_roots)]
+    if link.is_the_systems:
+        removal.append(Call(("ldconfig",), True))
     yield undo(situation.artifact, link) or in_environment(
         "Remove the stub", *removal, needs_root=is_roots
     )

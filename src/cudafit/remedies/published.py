@@ -91,7 +91,7 @@ def _requirements(release: Release, gpu: Capability) -> tuple[str, ...]:
     """A framework whose cuDNN comes through an extra would get the newest."""
     is_free = "[" in release.requirement and bool(frameworks()[release.framework].cudnn)
     is_held = is_free and needs_old_cudnn(gpu, parse_version(release.cuda))
-    return (release.requirement, *[OLD_CUDNN] * is_held)
+    return (release.requirement, OLD_CUDNN) if is_held else (release.requirement,)
 
 
 def _from_own_index(

@@ -75,7 +75,7 @@ class Shell:
     def _install(self, install: Install) -> str:
         specs = shlex.join(install.specs)
         if install.manager == "apt":
-            again = " --reinstall" * (install.way == "again")
+            again = " --reinstall" if install.way == "again" else ""
             return f"{self.sudo}{'apt-get install' if install.asks else self.apt}{again} {specs}"
         if install.aside and install.manager == "pip":
             return (
@@ -98,7 +98,7 @@ class Shell:
             kept = f'echo "${name}" | tr : "\\n" | grep -vxF {spellings} | paste -sd: -'
             return f'{name}="$({kept})"'
         rest = ":$PATH" if name == "PATH" else f"${{{name}:+:${name}}}"
-        return f"{name}={self.value(value, rest * (variable.mode == 'prepend'))}"
+        return f"{name}={self.value(value, rest if variable.mode == 'prepend' else '')}"
 
     def value(self, value: Value, rest: str = "") -> str:
         if isinstance(value, Below):
@@ -114,7 +114,9 @@ def _builtin(action: Action) -> str:
     if not isinstance(action, SetVariable):
         return ""
     is_derived = isinstance(action.value, Below) and action.value.variable != "HOME"
-    return "unset" if action.mode == "unset" else "export" + " " * is_derived
+    if action.mode == "unset":
+        return "unset"
+    return "export " if is_derived else "export"
 
 
 def pip_words(action: Install | Remove) -> list[str]:
@@ -123,7 +125,7 @@ def pip_words(action: Install | Remove) -> list[str]:
     if action.by_uv:
         pip = ["uv", "pip", verb, *(["--python", action.python] if action.python else [])]
     if isinstance(action, Remove):
-        return [*pip, *["-y"] * (not action.by_uv), *action.names]
+        return [*pip, *action.names] if action.by_uv else [*pip, "-y", *action.names]
     flags = PIP_FLAGS[action.way].replace("-U", "--upgrade" if action.asks else "-U").split()
     flags += action.specs if flags[-1:] in (["--no-binary"], ["--only-binary"]) else ()
     index = ["--index-url", action.index] if action.index else []
@@ -135,7 +137,8 @@ def conda_words(action: Install | Remove) -> list[str]:
     prefix = ["-p", _conda_prefix(action.python)] if action.python else []
     if isinstance(action, Remove):
         return ["conda", "remove", "-y", *prefix, "--force", *action.names]
-    words = ["conda", "install", *["-y"] * (not action.asks), *prefix, "-c", "conda-forge"]
+    yes = [] if action.asks else ["-y"]
+    words = ["conda", "install", *yes, *prefix, "-c", "conda-forge"]
     return [*words, *CONDA_FLAGS.get(action.way, "").split(), *action.specs]
 
 

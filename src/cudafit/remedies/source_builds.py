@@ -68,7 +68,8 @@ def rebuilds(situation: Situation, gpu: Capability, has_code: bool) -> Iterator[
         span = "CUDA " + " to ".join(dict.fromkeys(map(dotted, (kits[0], kits[-1]))))
     loaded = (file for file in package.files if file.role != "unreached")
     entries = (entry for file in loaded for group in file.binary.code for entry in group.entries)
-    span += ", and no --compress-mode" * any(entry.compression == "zstd" for entry in entries)
+    if any(entry.compression == "zstd" for entry in entries):
+        span += ", and no --compress-mode"
     change = span if has_code else flag
     if package.kind == "python" and package.version:
         remedy = build_package(situation, f"Build it with {change}")

@@ -95,7 +95,7 @@ def _of_nvidia(situation: Situation, library: Library, soname: str) -> Iterator[
     if not is_old:
         stem = library.apt.replace("{soname}", number)
         release = f"-{cuda[0]}" if library.own_release else f"-{cuda[0]}-{(*cuda, 0)[1]}"
-        yield _apt(stem + release * (not stem[-1].isdigit()), " from NVIDIA's repository")
+        yield _apt(stem if stem[-1].isdigit() else stem + release, " from NVIDIA's repository")
 
 
 def _framework_of_another_cuda(situation: Situation, cuda: Version) -> Package | None:
@@ -201,7 +201,7 @@ def _from_wheel(situation: Situation, library: Library, number: str, cuda: Versi
     folder = library.pip.replace("-", "_") if has_suffix else f"cu{cuda[0]}"
     if situation.artifact.os == "windows":
         install = situation.install("pip", f"{name}=={number}.*" if is_pinned else name)
-        folder = f"nvidia/{folder}/bin" + "/x86_64" * (not has_suffix)
+        folder = f"nvidia/{folder}/bin" if has_suffix else f"nvidia/{folder}/bin/x86_64"
         if not situation.searches_path:
             return in_environment(
                 f"Install {name}, and give {folder} to os.add_dll_directory", install

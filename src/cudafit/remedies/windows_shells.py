@@ -118,7 +118,8 @@ class PowerShell(WindowsShell):
         if variable.mode == "drop":
             kept = f"{name} -split ';' | Where-Object {{ $_.TrimEnd('\\') -ne {text} }}"
             return f"{name} = ({kept}) -join ';'"
-        return f"{name} = {text}" + f" + ';' + {name}" * (variable.mode == "prepend")
+        rest = f" + ';' + {name}" if variable.mode == "prepend" else ""
+        return f"{name} = {text}{rest}"
 
 
 class Cmd(WindowsShell):
@@ -139,7 +140,7 @@ class Cmd(WindowsShell):
 
     def _assignment(self, variable: SetVariable) -> str:
         name, value = variable.name, _settled(variable.value)
-        rest = f";%{name}%" * (variable.mode == "prepend")
+        rest = f";%{name}%" if variable.mode == "prepend" else ""
         if variable.mode == "unset":
             return f'set "{name}="'
         if isinstance(value, InSite):

@@ -78,11 +78,15 @@ def _machine(target: Target, probe: Probe) -> Iterator[_Row]:
         )
         yield "NVSwitch", f"{manager}, {state_of_it}"
     if target.gpus and (engines := probe.engines) and engines.programs:
-        ways = ["NVIDIA's hook"] * engines.hook + [f"CDI spec {s.path}" for s in engines.specs]
+        ways = ["NVIDIA's hook"] if engines.hook else []
+        ways += (f"CDI spec {spec.path}" for spec in engines.specs)
         yield "containers", f"{', '.join(engines.programs)}; {listing(ways) or 'no toolkit'}"
     system = [*probe.distribution[:1], probe.system.removeprefix("Linux"), target.arch, target.cpu]
     system += [target.glibc and f"glibc {target.glibc}"]
-    system += ["WSL"] * probe.wsl + ["in a container"] * probe.container
+    if probe.wsl:
+        system.append("WSL")
+    if probe.container:
+        system.append("in a container")
     yield "system", ", ".join(dict.fromkeys(filter(None, system)))
 
 

@@ -70,7 +70,7 @@ def print_repair(repair: Repair, *, has_plan_shown: bool, named: str | None = No
         ending = [f"Nothing was changed: {repair.refusal}.", "By hand, the plan is:"]
         ending.append(_INDENT + repair.command)
     else:
-        ending = ["Nothing was changed. Add --yes to make these changes."] * bool(repair.changes)
+        ending = ["Nothing was changed. Add --yes to make these changes."] if repair.changes else []
     if ending:
         print_blocks([["", *map(printable, ending)]])
 
@@ -98,7 +98,7 @@ def _table(changes: Sequence[Changed], with_reasons: bool = True) -> Iterator[st
     cells = [(row.name, _what(row)) for row in changes]
     widths = [max((len(row[column]) for row in cells), default=0) for column in (0, 1)]
     for (name, what), row in zip(cells, changes, strict=True):
-        why = shortened(row.why, 160) * with_reasons
+        why = shortened(row.why, 160) if with_reasons else ""
         yield f"{_INDENT}{name:{widths[0]}}  {what:{widths[1]}}  {why}".rstrip()
     for row in changes:
         if row.skipped >= _LONG_JUMP:
@@ -124,5 +124,8 @@ def _download(changes: Sequence[Changed]) -> Iterator[str]:
     total = sum(row.size or 0 for row in changes)
     unknown = sum(row.size is None for row in changes)
     size = f"{total / 1e9:.1f} GB" if total >= 1e9 else f"{max(total / 1e6, 0.1):.1f} MB"
-    parts = [size] * bool(total) + [f"{counted(unknown, 'file')} of unknown size"] * bool(unknown)
-    yield from [f"The download is {' and '.join(parts)}, less what is in the cache."] * bool(parts)
+    parts = [size] if total else []
+    if unknown:
+        parts.append(f"{counted(unknown, 'file')} of unknown size")
+    if parts:
+        yield f"The download is {' and '.join(parts)}, less what is in the cache."

@@ -9,7 +9,7 @@ from cudafit.report.terminal import finding_blocks
 from cudafit.resolve.resolution import PassedOver, Resolution
 
 _INDENT = "    "
-_MOST_PASSED_OVER = 12
+_MAX_PASSED_OVER = 12
 _LIKE_PIP = "unsafe-best-match"
 _HEADLINES = {
     "fits": "{what} will run on {where}",
@@ -55,7 +55,7 @@ def _next_step(resolution: Resolution) -> Iterator[str]:
 
 
 def _passed_over(rows: tuple[PassedOver, ...]) -> Iterator[str]:
-    shown = rows[:_MOST_PASSED_OVER]
+    shown = rows[:_MAX_PASSED_OVER]
     labels = [" ".join(filter(None, [row.name, _span(row), _variant(row)])) for row in shown]
     yield from ["Passed over:"] if rows else []
     for label, row in zip(labels, shown, strict=True):
@@ -75,9 +75,10 @@ def _variant(row: PassedOver) -> str:
 
 def _notes(resolution: Resolution) -> Iterator[str]:
     yield from (f"Not reached: {site}" for site in resolution.unreachable)
-    for package in resolution.packages if not resolution.environment else ():
-        if package.borrowed_from:
-            yield f"{package.name} was judged by the catalogue's reading of {package.borrowed_from}"
+    if not resolution.environment:
+        for package in resolution.packages:
+            if sibling := package.borrowed_from:
+                yield f"{package.name} was judged by the catalogue's reading of {sibling}"
 
 
 def requirements_txt(resolution: Resolution) -> str:

@@ -59,7 +59,7 @@ def _result(finding: Finding, headline: str) -> dict[str, Any]:
         },
         "locations": [{"physicalLocation": place}],
         "fixes": [_fix(fix) for fix in finding.fixes if fix.edits],
-        "suppressions": [{"kind": "external"}] * finding.ignored,
+        "suppressions": [{"kind": "external"}] if finding.ignored else [],
     }
 
 
@@ -77,4 +77,5 @@ def _replacement(edit: Edit) -> dict[str, Any]:
 
 def _file(name: str) -> dict[str, str]:
     path = name.replace("\\", "/")
-    return {"uri": name if "://" in name else "file://" * path.startswith("/") + quote(path)}
+    scheme = "file://" if path.startswith("/") else ""
+    return {"uri": name if "://" in name else scheme + quote(path)}

@@ -62,7 +62,7 @@ def _fitted(findings: Sequence[Finding], room: int) -> list[list[str]]:
     count = next(fitting, 1)
     rest = titles[count:][: max(room - _length(blocks[:count]) - 2, 0)]
     unseen = len(findings) - count - len(rest)
-    more = f"{counted(unseen, 'more finding')}; " * bool(unseen)
+    more = f"{counted(unseen, 'more finding')}; " if unseen else ""
     return [*blocks[:count], [*rest, f"{more}--verbose gives each in full, with its fixes"]]
 
 
@@ -100,10 +100,11 @@ def finding_blocks(findings: Sequence[Finding], verbose: bool = False) -> Iterat
         title = _styled(f"{standing} {wording.title(finding)}", standing)
         lines = [f"{title}  {printable(finding.summary)}"]
         lines += [_INDENT + printable(line) for line in _body(finding, verbose)]
-        for fix in finding.fixes if not finding.ignored else ():
-            if fix not in offered:
-                lines.append(f"{_INDENT}fix:  {printable(wording.fix_summary(fix))}")
-                lines += (f"{_INDENT}      {_styled(line)}" for line in wording.fix_lines(fix))
+        if not finding.ignored:
+            for fix in finding.fixes:
+                if fix not in offered:
+                    lines.append(f"{_INDENT}fix:  {printable(wording.fix_summary(fix))}")
+                    lines += (f"{_INDENT}      {_styled(line)}" for line in wording.fix_lines(fix))
         if finding.fixes and offered.issuperset(finding.fixes):
             lines.append(f"{_INDENT}fix:  as above")
         offered.update(() if finding.ignored else finding.fixes)

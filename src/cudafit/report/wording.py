@@ -90,7 +90,7 @@ def cluster_lines(
             tallies.setdefault(result.artifact, Counter())[result.verdict] += len(result.nodes)
     for artifact, tally in tallies.items():
         good, total = tally["fits"] + tally["caveats"], counted(tally.total(), "node")
-        doubt = f"; for {tally['unknown']:,} it is not known" * bool(tally["unknown"])
+        doubt = f"; for {tally['unknown']:,} it is not known" if tally["unknown"] else ""
         yield f"{artifact} will run on {good:,} of {total}{doubt}"
     if others := report.nodes_without_gpu:
         which = counted(len(others), "node") if hides_names else _names(others, verbose)
@@ -131,7 +131,9 @@ def _remarks(row: GpuRow) -> Iterator[str]:
 
 
 def fix_summary(fix: Fix) -> str:
-    needs = [ROOT] * fix.needs_root + ["a reboot"] * fix.needs_reboot
+    needs = [ROOT] if fix.needs_root else []
+    if fix.needs_reboot:
+        needs.append("a reboot")
     return fix.summary + (f" (needs {listing(needs)})" if needs else "")
 
 

@@ -26,14 +26,16 @@ from cudafit.resolve.stacks import Answer, Search
 from cudafit.rules.cuda_versions import usable_toolkits
 from cudafit.rules.machine.host import judge_gpu
 
-_MOST_TRIES = 3
+_MAX_TRIES = 3
 
 
 def advice(
     search: Search, machines: Sequence[Target], names: Sequence[str], fetching: Fetching
 ) -> tuple[Remedy, ...]:
     """Those that need no root come first. `names` and `fetching` are as the user gave them."""
-    asked = [word for name in names for word in (*["-r"] * isinstance(name, ListFile), name)]
+    asked: list[str] = []
+    for name in names:
+        asked += ["-r", name] if isinstance(name, ListFile) else [name]
     asked += ["--index-url", fetching.index_url] if fetching.index_url else []
     fixes = [
         *_other_python(search, asked),
@@ -61,7 +63,7 @@ def newer_driver(search: Search, machines: Sequence[Target]) -> Iterator[Remedy]
     have = min((parse_version(t.driver) for t in search.targets if t.driver), default=None)
     drivers = sorted({max(driver, oldest) for driver in (*asked, oldest)})
     for driver in [driver for driver in drivers if have and driver[: len(have)] > have][
-        :_MOST_TRIES
+        :_MAX_TRIES
     ]:
         targets = [_with_driver(target, driver) for target in search.targets]
         if any(is_blocking(f) for target in targets for f in judge_gpu(target.gpus[0], target)):
@@ -119,14 +121,15 @@ def _other_python(search: Search, asked: list[str]) -> Iterator[Remedy]:
     own = search.platform.python[:2]
     nearest = sorted(PYTHONS, key=lambda python: (abs(python[1] - own[1]), python))
     platforms = (search.platform._replace(python=python) for python in nearest)
-    for platform in [p for p in platforms if _unlocks(search, p)][:_MOST_TRIES]:
+    for platform in [p for p in platforms if _unlocks(search, p)][:_MAX_TRIES]:
         if answer := _again(search, platform, search.targets):
             python = dotted(platform.python)
             shown = list(map(redacted, asked))
             flags = [*target_flags(search.targets), "--python", python]
             words = ["cudafit", "resolve", *shown, *flags]
             summary = f"Use Python {python}, for which {_named(answer)} fits"
-            summary += "; put the address's login back in" * (shown != asked)
+            if shown != asked:
+                summary += "; put the address's login back in"
             yield in_shell(summary, Call(tuple(words)))
             return
 

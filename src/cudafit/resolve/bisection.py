@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from cudafit.resolve.rejections import Rejection
 
-_MOST_UNTELLING = 4
-_MOST_SECOND_LOOKS = 6
+_MAX_UNTELLING = 4
+_MAX_SECOND_LOOKS = 6
 _SMALL = 32 << 20
 
 
@@ -37,10 +37,10 @@ def newest_passing(
             too_old = number
         elif fault.way == "older":
             too_new = number
-        elif sum(bool(f and f.way == "elsewhere") for f in tried.values()) >= _MOST_UNTELLING:
+        elif sum(bool(f and f.way == "elsewhere") for f in tried.values()) >= _MAX_UNTELLING:
             break
     if too_old < count and tried[too_old] is None:
         return too_old
     # A project that follows no such order gets a second look, if its files are small.
     small = [n for n in range(count) if n not in tried and 0 < (cost(n) or 0) < _SMALL]
-    return next((n for n in small[:_MOST_SECOND_LOOKS] if trial(n) is None), None)
+    return next((n for n in small[:_MAX_SECOND_LOOKS] if trial(n) is None), None)

@@ -32,9 +32,9 @@ from cudafit.resolve.bisection import newest_passing
 from cudafit.resolve.budget import next_step
 from cudafit.resolve.rejections import Rejection, assessed, is_own, own_rejection, refused
 
-_MOST_SOLVES = 24
-_MOST_BLIND_STEPS = 6
-_MOST_CONFLICT = 480
+_MAX_SOLVES = 24
+_MAX_BLIND_STEPS = 6
+_MAX_CONFLICT = 480
 
 Limits = tuple[str, ...]
 """Constraints that the search has added."""
@@ -81,7 +81,7 @@ class Attempt:
         """Raises FoundFamily for a dependency that is among `watched`."""
         pending = deque(self._opening_limits(floor))
         seen: set[frozenset[str]] = set()
-        while pending and len(seen) < _MOST_SOLVES:
+        while pending and len(seen) < _MAX_SOLVES:
             limits = pending.popleft()
             if frozenset(limits) in seen:
                 continue
@@ -159,8 +159,8 @@ class Attempt:
                 raise
             self.session.resume()
             text = str(error).partition("dependencies: ")[2] or str(error)
-            half = _MOST_CONFLICT // 2
-            text = text if len(text) <= _MOST_CONFLICT else f"{text[:half]} ... {text[-half:]}"
+            half = _MAX_CONFLICT // 2
+            text = text if len(text) <= _MAX_CONFLICT else f"{text[:half]} ... {text[-half:]}"
             if not any(limit.endswith("<0") for limit in limits):
                 self.conflicts.append(text)
             return None
@@ -192,9 +192,10 @@ class Attempt:
             self.doubtful = self.doubtful or stack
         by_name = {chosen.name: chosen for chosen in files}
         owners = [file.owner for file in finding.files] or [finding.package]
-        for name in dict.fromkeys(owners) if is_own(finding.cause) else ():
-            if (owner := by_name.get(name or "")) and self._is_faulty(owner):
-                return self._without(owner, limits)
+        if is_own(finding.cause):
+            for name in dict.fromkeys(owners):
+                if (owner := by_name.get(name or "")) and self._is_faulty(owner):
+                    return self._without(owner, limits)
         return list(self._blind_steps(artifact, finding, by_name, limits))
 
     def _has_lost_the_gpu(self, found: list[Fault]) -> bool:
@@ -314,15 +315,18 @@ class Attempt:
             wheels = {offer.version for offer in self.releases(name)}
             bare = {offer.version for offer in self.releases(name, source=True)} - wheels
             yield (*limits, *(f"{name}!={other}" for other in sorted(bare)))
-        elif not self._is_fixed(name) and len(self.faults[name]) <= _MOST_BLIND_STEPS:
+        elif not self._is_fixed(name) and len(self.faults[name]) <= _MAX_BLIND_STEPS:
             yield (*limits, f"{name}!={version}")
-        for host in artifact.packages if finding.cause == "framework-abi" else ():
-            is_host = host.framework and frameworks()[host.framework].symbols and host.name != name
-            if is_host and host.name in files and not self._is_fixed(host.name):
-                release = Version(files[host.name].version)
-                fault = Rejection(finding.cause, f"{name} {version}: {finding.summary}")
-                self.faults.setdefault(host.name, {}).setdefault(release, fault)
-                yield (*limits, f"{host.name}<{release.major}.{release.minor}")
+        if finding.cause == "framework-abi":
+            for host in artifact.packages:
+                is_host = (
+                    host.framework and frameworks()[host.framework].symbols and host.name != name
+                )
+                if is_host and host.name in files and not self._is_fixed(host.name):
+                    release = Version(files[host.name].version)
+                    fault = Rejection(finding.cause, f"{name} {version}: {finding.summary}")
+                    self.faults.setdefault(host.name, {}).setdefault(release, fault)
+                    yield (*limits, f"{host.name}<{release.major}.{release.minor}")
 
 
 def _stands_alone(name: str) -> bool:

@@ -48,8 +48,8 @@ from cudafit.rules.case import driver_cuda
 if TYPE_CHECKING:
     from rattler import RepoDataRecord
 
-_MOST_ROUNDS = 6
-_MOST_SERIES = 24
+_MAX_ROUNDS = 6
+_MAX_SERIES = 24
 
 Records = list["RepoDataRecord"]
 
@@ -125,7 +125,7 @@ class _Search:
             self.specs.append(python)
         trial = self._judge(self._solve())
         self.passed_over = tuple(self._unsolvable(asked, trial.records))
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MAX_ROUNDS):
             if not trial.fault or not (older := self._without(trial)):
                 break
             trial = older
@@ -203,13 +203,14 @@ class _Search:
         stacks: list[tuple[list[str], Records]] = [([], records)]
         cuda = leading_version(_version_in(records, "cuda-version"))
         same = f"{name}=={_version_in(records, name)}"
-        for limit in (cuda[:2], cuda[:1]) if cuda else ():
-            limits = [same, f"cuda-version<{dotted(limit)}"]
-            try:
-                stacks.append((limits, self._solve(*limits)))
-            except UnsolvableError:
-                break
-        while len(stacks) < _MOST_SERIES and (version := _version_in(stacks[-1][1], name)):
+        if cuda:
+            for limit in (cuda[:2], cuda[:1]):
+                limits = [same, f"cuda-version<{dotted(limit)}"]
+                try:
+                    stacks.append((limits, self._solve(*limits)))
+                except UnsolvableError:
+                    break
+        while len(stacks) < _MAX_SERIES and (version := _version_in(stacks[-1][1], name)):
             limits = [f"{name}<{dotted(leading_version(version)[:2]) or 0}a0"]
             try:
                 stacks.append((limits, self._solve(*limits)))

@@ -30,7 +30,8 @@ def passed_over(search: Search, is_late: bool = False) -> Iterator[PassedOver]:
     for option, fault in search.ruled_out:
         if not option.variant.fallback or not best:
             name = option.requirement.name
-            grouped.setdefault((name, fault), []).append(option.label * (option.label not in name))
+            label = "" if option.label in name else option.label
+            grouped.setdefault((name, fault), []).append(label)
     for (name, fault), labels in grouped.items():
         variant = ", ".join(labels)
         yield PassedOver(

@@ -22,7 +22,7 @@ from cudafit.resolve.candidate import Attempt, FoundFamily, Stack
 from cudafit.resolve.rejections import Rejection, cuda_rejection
 from cudafit.resolve.variants import Option, Sites, Source, followed, options_for
 
-_MOST_COMBINATIONS = 64
+_MAX_COMBINATIONS = 64
 _NO_VERSION = Version("0")
 
 Newness = tuple[Version, ...]
@@ -110,7 +110,7 @@ class Search:
 
     def _try_all(self, asked: list[Requirement]) -> None:
         choices = [list(self._possible(options_for(requirement))) for requirement in asked]
-        combinations = list(islice(product(*choices), _MOST_COMBINATIONS))
+        combinations = list(islice(product(*choices), _MAX_COMBINATIONS))
         at_hand = [c for c in combinations if not any(option.variant.page for option in c)]
         candidates = [self._candidate(options, []) for options in at_hand]
         self._try(candidates, followed(asked))

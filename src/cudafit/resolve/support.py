@@ -125,7 +125,8 @@ def _cell(releases: Sequence[Release], capability: Capability, branch: int) -> s
         return ""
     best = max(running, key=lambda release: (Version(release.version), release.package))
     name = f"{best.package} " if len({release.package for release in releases}) > 1 else ""
-    return f"{name}{best.version}" + "*" * (gpu in best.by_jit)
+    mark = "*" if gpu in best.by_jit else ""
+    return f"{name}{best.version}{mark}"
 
 
 def _branch(driver: str) -> int:

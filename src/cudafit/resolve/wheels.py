@@ -29,7 +29,7 @@ from cudafit.resolve.sources import with_sources
 from cudafit.resolve.stacks import Answer, Search
 from cudafit.resolve.variants import family_of
 
-_MOST_CONFLICTS = 3
+_MAX_CONFLICTS = 3
 
 
 def resolve_wheels(
@@ -62,7 +62,7 @@ def resolve_wheels(
         is_late = True
     answer = search.best
     resolution = replace(resolution, passed_over=tuple(passed_over(search, is_late)))
-    later = _how_to_go_on(seconds, answer) * is_late
+    later = _how_to_go_on(seconds, answer) if is_late else ()
     if not answer:
         return replace(
             resolution,
@@ -92,13 +92,14 @@ def resolve_wheels(
 
 
 def _under_wsl(search: Search) -> Iterator[Remedy]:
-    for requirement in search.wanted.requirements if search.platform.is_windows else ():
-        if why := why_linux_only(requirement.name):
-            yield from only_on_linux(requirement.name, why)
+    if search.platform.is_windows:
+        for requirement in search.wanted.requirements:
+            if why := why_linux_only(requirement.name):
+                yield from only_on_linux(requirement.name, why)
 
 
 def _how_to_go_on(seconds: float, answer: Answer | None) -> tuple[Fix, ...]:
-    doubt = ", and may have missed a newer stack" * bool(answer)
+    doubt = ", and may have missed a newer stack" if answer else ""
     summary = (
         f"The search stopped after {seconds:g} seconds{doubt}. "
         "Run it again, as what was read is kept; or raise --budget, or name a range of releases"
@@ -126,7 +127,7 @@ def _conflicts(search: Search) -> tuple[str, ...]:
     if not usual:
         ruled_out = sorted(search.ruled_out, key=lambda pair: pair[1].cause == "cpu-only-build")
         reasons[:0] = [f"{o.requirement.name}: {f.reason}" for o, f in ruled_out[-1:]]
-    return tuple(dict.fromkeys(reasons))[:_MOST_CONFLICTS]
+    return tuple(dict.fromkeys(reasons))[:_MAX_CONFLICTS]
 
 
 def _pins(answer: Answer) -> Iterator[str]:

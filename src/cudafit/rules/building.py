@@ -123,7 +123,8 @@ def _mismatch(compilers: Compilers, host: Package, artifact: Artifact) -> Fault:
     wanted, strict = host.cuda, frameworks()[host.framework or ""].exact_toolkit_for
     other_major = compilers.nvcc[0] != wanted[0]
     rule = f"{host.name} only warns of another minor version"
-    rule += f", but {listing(strict.values())} refuses it" * bool(strict)
+    if strict:
+        rule += f", but {listing(strict.values())} refuses it"
     return Fault(
         cause="toolkit-mismatch",
         severity="error" if other_major or any(map(artifact.package_named, strict)) else "warning",

@@ -50,7 +50,7 @@ def places(root: str) -> list[str]:
     # Some clusters keep the driver off the system's path, and have a module add it.
     shown = os.environ.get("LD_LIBRARY_PATH", "").split(":") if root == "/" else []
     known += [folder for folder in shown if folder.startswith("/")]
-    loose = ("/", "/lib64", "/cuda-compat", "/compat") * (root != "/")
+    loose = () if root == "/" else ("/", "/lib64", "/cuda-compat", "/compat")
     # On the machine itself, a compat folder holds another driver's libraries.
     usual = [
         f for f in (*DEFAULT_FOLDERS, *DRIVER_FOLDERS, *known) if not in_compat_folder(f + "/_")
@@ -88,7 +88,7 @@ def _of_folder(root: str, folder: str, version: str) -> Driver | None:
         if path and (binary := tree.binary(path)) and not (binary.stub or binary.problem):
             soname = basename(binary.linkage.soname or name)
             # Programs that bypass the runtime open the name that is meant for the linker.
-            others = [soname, *["libcuda.so"] * (soname == LIBCUDA)]
+            others = [soname, "libcuda.so"] if soname == LIBCUDA else [soname]
             libraries[path] = tuple(dict.fromkeys([*libraries.get(path, ()), name, *others]))
     if not any(LIBCUDA in names for names in libraries.values()):
         raise CannotRunError(f"{folder}/libcuda.so.{version} is a stub or damaged, and no driver")
@@ -161,4 +161,5 @@ def _cards(root: str, nodes: list[str]) -> Iterator[tuple[str, tuple[str, ...]]]
     usable = [node for node in numbered if node in present] or present
     for index, node in enumerate(usable):
         uuid = uuids.get(node, "").strip()
-        yield node, (str(index), *[uuid] * bool(re.fullmatch(r"GPU-[0-9a-f-]+", uuid)))
+        has_uuid = re.fullmatch(r"GPU-[0-9a-f-]+", uuid)
+        yield node, (str(index), uuid) if has_uuid else (str(index),)

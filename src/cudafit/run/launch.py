@@ -20,10 +20,11 @@ class Launch(NamedTuple):
         return {**({} if self.is_bare else os.environ), **self.variables, **borrowed}
 
     def shell_line(self) -> str:
-        words = ["-i"] * self.is_bare
+        words = ["-i"] if self.is_bare else []
         words += [shlex.quote(f"{name}={value}") for name, value in self.variables.items()]
         words += [f"{shlex.quote(name)}={reference(own)}" for name, own in self.borrowed.items()]
-        return " ".join([*["env"] * bool(words), *words, shlex.join(self.arguments)])
+        command = shlex.join(self.arguments)
+        return " ".join(["env", *words, command]) if words else command
 
     def replace_process(self) -> NoReturn:
         """So the terminal, signals and exit status are the engine's own affair."""

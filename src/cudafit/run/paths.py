@@ -4,7 +4,7 @@ import os
 
 from cudafit.model.errors import DamagedError
 
-_MOST_LINKS = 40  # as in Linux
+_MAX_LINKS = 40  # as in Linux
 
 
 def landing(root: str, path: str) -> str:
@@ -19,7 +19,7 @@ def landing(root: str, path: str) -> str:
         elif name in ("", "."):
             continue
         elif os.path.islink(here := "/".join([root, *done, name])):
-            if (links := links + 1) > _MOST_LINKS:
+            if (links := links + 1) > _MAX_LINKS:
                 raise DamagedError(f"the links on the way to {path[:200]} form a loop")
             target = os.readlink(here)
             done = [] if target.startswith("/") else done

@@ -59,7 +59,7 @@ class Request(NamedTuple):
 
 
 def parse_volume(text: str) -> Mount:
-    source, destination, *rest = (*text.split(":"), *[""] * (":" not in text))
+    source, destination, *rest = text.split(":") if ":" in text else (text, "")
     options = ":".join(rest).split(",") if rest else []
     is_path = source.startswith(("/", "."))
     if not (

@@ -38,9 +38,8 @@ def unpacked(origins: Sequence[Origin]) -> str:
             aside.rename(root)
     except OSError as error:
         if not root.is_dir():
-            advice = "; set CUDAFIT_CACHE to a folder with more room" * (
-                error.errno == errno.ENOSPC
-            )
+            is_full = error.errno == errno.ENOSPC
+            advice = "; set CUDAFIT_CACHE to a folder with more room" if is_full else ""
             raise CudafitError(
                 f"cannot unpack into {root.parent}: {error.strerror}{advice}"
             ) from None

@@ -21,7 +21,7 @@ def judge_limits(case: GpuCase) -> Iterator[Fault]:
             cause="gpu-feature",
             severity=severity,
             summary=f"{needs} for {row.feature}" if row.feature else f"{needs}, and this is {gpu}",
-            evidence=(f"this affects only {package.serves}",) * bool(package.serves),
+            evidence=(f"this affects only {package.serves}",) if package.serves else (),
             wont_help="A newer driver or another build will not help: its own code sets this limit."
             if severity == "error"
             else None,

@@ -14,10 +14,11 @@ def selected(package: Package, gpu: Capability | None, newest: Capability | None
     """`newest` is the machine's newest GPU, for a package that picks once for the process."""
     files = [file for file in package.files if file.role != "unreached"]
     choices = [c for row in demands_of(package.name, package.version) for c in row.chooses]
-    for choice in choices if gpu else ():
-        deciding = newest if choice.by_newest_gpu else gpu
-        if deciding and any(_is(file, choice.files, package) for file in files):
-            files = _applied(choice, covers(choice.gpus, deciding), files, package)
+    if gpu:
+        for choice in choices:
+            deciding = newest if choice.by_newest_gpu else gpu
+            if deciding and any(_is(file, choice.files, package) for file in files):
+                files = _applied(choice, covers(choice.gpus, deciding), files, package)
     return files
 
 

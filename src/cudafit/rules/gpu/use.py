@@ -53,16 +53,13 @@ def judge_gpu_use(case: Case) -> Iterator[Fault]:
                 need=GpuBuild(),
             )
     elif case.target.gpus and not case.package.serves and (_is_cpu_build(case) or elsewhere):
+        is_pips_torch = case.package.name == "torch" and not case.package.conda
+        hint = "PyPI's torch for Windows has no CUDA; PyTorch's own index has the others"
         yield Fault(
             cause="cpu-only-build",
             severity="warning",
             summary=f"{case.package.label} is a build without GPU code, and will use the CPU only",
-            evidence=("PyPI's torch for Windows has no CUDA; PyTorch's own index has the others",)
-            * (
-                case.artifact.os == "windows"
-                and case.package.name == "torch"
-                and not case.package.conda
-            ),
+            evidence=(hint,) if is_pips_torch and case.artifact.os == "windows" else (),
             wont_help="Installing a driver or a CUDA toolkit will not help.",
             need=GpuBuild(),
             remedies=tuple(map(Remedy, elsewhere)),

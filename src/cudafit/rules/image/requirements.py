@@ -105,11 +105,9 @@ def _brands(gpu: Gpu) -> tuple[str, ...]:
 
 def _outcomes(expression: str, target: Target, gpu: Gpu) -> set[bool | None]:
     cuda, driver = driver_cuda(target), target.driver
-    facts = {
-        "cuda": dotted(cuda) if cuda else None,
-        "driver": driver and driver + _NEWEST_OF_BRANCH * ("." not in driver),
-        "arch": gpu.capability,
-    }
+    if driver and "." not in driver:
+        driver += _NEWEST_OF_BRANCH
+    facts = {"cuda": dotted(cuda) if cuda else None, "driver": driver, "arch": gpu.capability}
     return {holds(expression, {**facts, "brand": brand}) for brand in _brands(gpu)}
 
 

@@ -102,8 +102,9 @@ def windows_premises(case: Case) -> Iterator[Premise]:
     asked = [link for _, link in links(case) if link.place.kind is PlaceKind.ON_REQUEST]
     if loading and asked:
         has_call = leading_version(package.version) >= parse_version(loading.on_request_since)
-        ways = [f"a call to {loading.on_request}"] * (has_call and bool(loading.on_request))
-        ways += ["`import torch`"] * all(link.owner == "torch" for link in asked)
+        ways = [f"a call to {loading.on_request}"] if has_call and loading.on_request else []
+        if all(link.owner == "torch" for link in asked):
+            ways.append("`import torch`")
         yield Premise(f"needs {listing(ways, last='or')} before {package.name} first uses the GPU")
 
 

@@ -21,12 +21,15 @@ def judge_tools(case: Case) -> Iterator[Fault]:
     package = case.package
     if lacking := dict(package.lacks):
         feature = _feature(package)
+        evidence = list(lacking.values())
+        if feature:
+            evidence.append(f"this affects only {feature}")
         yield Fault(
             cause="toolkit-missing",
             severity="warning" if feature else "error",
             summary=f"{package.label} compiles as it runs, "
             f"and lacks {listing(_TITLES[tool] for tool in lacking)}",
-            evidence=(*lacking.values(), *[f"this affects only {feature}"] * bool(feature)),
+            evidence=tuple(evidence),
             wont_help="A newer driver will not help: no compiler comes with it.",
             need=Tools(tuple(lacking)),
         )

@@ -73,7 +73,7 @@ def resupplied(fault: Fault, target: Target, probe: Probe) -> Fault:
             "Start the container with GPUs; its host needs the NVIDIA Container Toolkit",
             Run(f'docker run {flag} -e NVIDIA_DRIVER_CAPABILITIES=compute,utility "$IMAGE"'),
         )
-        mount = [START_WITH_CUDAFIT] * (not _jetson(target))
+        mount = [] if _jetson(target) else [START_WITH_CUDAFIT]
         return replace(fault, remedies=(*fault.remedies, start, *mount))
     if _jetson(target):
         again = Install("apt", ("nvidia-l4t-cuda",), way="again")

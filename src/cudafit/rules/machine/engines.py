@@ -59,9 +59,9 @@ def is_stale(spec: CdiSpec, running: str | None) -> bool:
 
 
 def _stale(spec: CdiSpec, running: str | None) -> Fault:
-    evidence = [f"it names files that are gone: {listing(spec.missing, most=2)}"] * bool(
-        spec.missing
-    )
+    evidence = []
+    if spec.missing:
+        evidence.append(f"it names files that are gone: {listing(spec.missing, most=2)}")
     if spec.driver and running and spec.driver != running:
         evidence.insert(0, f"it describes driver {spec.driver}, and {running} is running")
     again = on_host("Write it again with the tool that made it")

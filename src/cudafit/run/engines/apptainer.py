@@ -20,7 +20,8 @@ def launch(plan: Plan, request: Request) -> Launch:
                 f"apptainer cannot mount {mount.source!r} at {mount.destination!r}"
             )
         fields = ("type=bind", f"source={mount.source}", f"destination={mount.destination}")
-        words += ["--mount", csv_fields(*fields, *["readonly"] * mount.read_only)]
+        options = ["readonly"] if mount.read_only else []
+        words += ["--mount", csv_fields(*fields, *options)]
     words += ["--pwd", request.working_folder or plan.working_folder]
     # A SIF image sets its own. --env would split values at their commas.
     own = {} if plan.is_sif else {k: v for k, v in plan.variables.items() if _is_passable(k)}

@@ -8,7 +8,9 @@ from cudafit.run.request import Request
 
 
 def launch(plan: Plan, request: Request) -> Launch:
-    words = [plan.engine, "run", "--rm", "--interactive", *["--tty"] * has_terminal()]
+    words = [plan.engine, "run", "--rm", "--interactive"]
+    if has_terminal():
+        words.append("--tty")
     words += flags(plan.wiring, request)
     for name, value in (dict(request.variables) | variables_of(plan.wiring)).items():
         # Without a value, Podman takes a name that ends in * for a pattern.
@@ -53,7 +55,8 @@ def _mount(mount: Mount) -> tuple[str, str]:
     if fits_csv(mount.source, mount.destination) and not mount.options:
         kind = "volume" if mount.is_named else "bind"
         fields = (f"type={kind}", f"source={mount.source}", f"target={mount.destination}")
-        return "--mount", csv_fields(*fields, *["readonly"] * mount.read_only)
+        options = ["readonly"] if mount.read_only else []
+        return "--mount", csv_fields(*fields, *options)
     return "--volume", volume_text(mount)
 
 

@@ -81,11 +81,12 @@ class _Sandbox:
 
     def _command(self) -> int | None:
         """The second process of the sandbox's namespace."""
-        for pid in filter(str.isdigit, os.listdir("/proc")) if self.init else ():
-            with suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
-                text = file.read()
-                if b"\nPPid:\t%d\n" % self.init in text and re.search(rb"NSpid:.*\t2\n", text):
-                    return int(pid)
+        if self.init:
+            for pid in filter(str.isdigit, os.listdir("/proc")):
+                with suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
+                    text = file.read()
+                    if b"\nPPid:\t%d\n" % self.init in text and re.search(rb"NSpid:.*\t2\n", text):
+                        return int(pid)
         return None
 
 
