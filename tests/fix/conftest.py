@@ -20,7 +20,8 @@ __all__ = ["home", "index", "serve"]
 PLATFORM = "manylinux_2_17_x86_64"
 SCRIPT = "[console_scripts]\n{0} = {0}_tool:main\n"
 STOPS = """
-import itertools, os, cudafit.cli
+import itertools, os, signal, cudafit.cli
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 moves = itertools.count()
 def stopping(move):
     def moved(*paths):

@@ -46,10 +46,11 @@ class CondaMoves:
         cuda = self._records.get("cuda-version")
         if not package.cuda:
             yield self.solve([f"{name} =={version} *cuda*"], package)
-        if cuda:
-            for parts in (2, 1):
-                limit = dotted(leading_version(str(cuda and cuda.version))[:parts])
-                yield self.solve([f"{name} =={version}", f"cuda-version<{limit}"], package)
+        if not cuda:
+            return
+        for parts in (2, 1):
+            limit = dotted(leading_version(str(cuda and cuda.version))[:parts])
+            yield self.solve([f"{name} =={version}", f"cuda-version<{limit}"], package)
 
     def other_releases(self, package: Contents) -> Iterator[Change | None]:
         name, version = _name(package), package.conda.version if package.conda else ""

@@ -161,10 +161,11 @@ class Moves:
         yield from self._of_its_time(frameworks=False)
         # An extra that wants FFmpeg, say, is no reason to leave the release that was chosen.
         is_an_extra = self._fault.cause == "missing-library" and not is_blocking(self._fault)
-        if not is_an_extra:
-            for package in self._involved():
-                if not is_framework(package.name) and package.name not in self._held:
-                    yield from self._other_releases(package)
+        if is_an_extra:
+            return
+        for package in self._involved():
+            if not is_framework(package.name) and package.name not in self._held:
+                yield from self._other_releases(package)
 
     def _other_releases(self, package: Contents) -> Iterator[Change | None]:
         if package.conda and self._conda:
@@ -189,10 +190,11 @@ class Moves:
                 yield from self._conda.other_releases(package)
             elif package is self._package or not isinstance(self._fault.need, Code | Driver):
                 yield from other_framework_releases(self._solver, self._now, self._fault, package)
-        if isinstance(self._fault.need, Library):
-            for install in self._installs():
-                if install.manager == "pip":
-                    yield self._solve(list(map(Requirement, install.specs)), moves_frameworks=True)
+        if not isinstance(self._fault.need, Library):
+            return
+        for install in self._installs():
+            if install.manager == "pip":
+                yield self._solve(list(map(Requirement, install.specs)), moves_frameworks=True)
 
     def _frameworks(self) -> list[Contents]:
         """The faulty package if it is one, or else those that it is built on."""
@@ -283,10 +285,11 @@ class Moves:
                 inside = (path for path in real if path.startswith(self._inventory.prefix + "/"))
                 folder = max(inside, key=self._is_its_folder, default=None)
                 copy = next(other_copies(self._now.seen.artifact, absent.soname), None)
-                if copy:
-                    for name, path in self._with_its_parts(copy, absent.soname):
-                        if folder and not tree.kind(place := join(folder, name)):
-                            links.setdefault(place, (relpath(path, folder), self._package.name))
+                if not copy:
+                    continue
+                for name, path in self._with_its_parts(copy, absent.soname):
+                    if folder and not tree.kind(place := join(folder, name)):
+                        links.setdefault(place, (relpath(path, folder), self._package.name))
         return Change(links=links)
 
     def _is_its_folder(self, folder: str) -> bool:
@@ -295,10 +298,11 @@ class Moves:
     def _with_its_parts(self, copy: File, soname: str) -> Iterator[tuple[str, str]]:
         """A library looks for its own parts beside the link, and not beside itself."""
         yield soname, copy.location
-        if library_of_file(soname):
-            for path in self._by_name[copy.owner or ""].binaries:
-                if dirname(path) == dirname(copy.location) and ".so" in basename(path):
-                    yield basename(path), path
+        if not library_of_file(soname):
+            return
+        for path in self._by_name[copy.owner or ""].binaries:
+            if dirname(path) == dirname(copy.location) and ".so" in basename(path):
+                yield basename(path), path
 
 
 def _has_lost(package: Contents, sonames: tuple[str, ...]) -> bool:

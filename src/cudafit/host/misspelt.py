@@ -22,13 +22,14 @@ def refuse_misspelt(fields: dict[str, Any]) -> None:
             raise CudafitError(f'no field is called {key!r}; did you mean "{meant}"?')
     gpus = fields.get("gpus")
     for number, gpu in enumerate(gpus if isinstance(gpus, list) else ()):
-        if isinstance(gpu, dict):
-            for key in gpu:
-                problem = f"gpus[{number}]: no field is called {key!r}"
-                if meant := _meant(key, (name for name in _OF_GPU if name not in gpu)):
-                    raise CudafitError(f'{problem}; did you mean "{meant}"?')
-                if meant := _meant(key, (name for name in ("driver", "glibc") if name in absent)):
-                    raise CudafitError(f'{problem}; put "{meant}" beside "gpus"')
+        if not isinstance(gpu, dict):
+            continue
+        for key in gpu:
+            problem = f"gpus[{number}]: no field is called {key!r}"
+            if meant := _meant(key, (name for name in _OF_GPU if name not in gpu)):
+                raise CudafitError(f'{problem}; did you mean "{meant}"?')
+            if meant := _meant(key, (name for name in ("driver", "glibc") if name in absent)):
+                raise CudafitError(f'{problem}; put "{meant}" beside "gpus"')
 
 
 def _meant(key: str, names: Iterable[str]) -> str | None:

@@ -124,19 +124,20 @@ class _Call:
 
     def _unmet(self, chosen: list[Chosen], kept: dict[str, str]) -> Iterator[str]:
         """An installer replaces what is there only if a new package needs another release."""
-        if chosen:
-            for package in site_of(
-                self._stack.name, chosen, self.session, self._platform, True
-            ).packages:
-                for text in package.requirements:
-                    try:
-                        requirement = Requirement(text)
-                    except InvalidRequirement:
-                        continue
-                    name = canonicalize_name(requirement.name)
-                    is_unmet = name in kept and not _allows(requirement, kept[name])
-                    if is_unmet and self._platform.holds(requirement.marker):
-                        yield name
+        if not chosen:
+            return
+        for package in site_of(
+            self._stack.name, chosen, self.session, self._platform, True
+        ).packages:
+            for text in package.requirements:
+                try:
+                    requirement = Requirement(text)
+                except InvalidRequirement:
+                    continue
+                name = canonicalize_name(requirement.name)
+                is_unmet = name in kept and not _allows(requirement, kept[name])
+                if is_unmet and self._platform.holds(requirement.marker):
+                    yield name
 
     def _solve(self, asked: list[Requirement], kept: dict[str, str], follows: bool) -> list[Chosen]:
         """Returns the files. What cannot be had is left undecided, and the rest is still judged."""

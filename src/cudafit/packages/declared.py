@@ -43,12 +43,13 @@ def needs(
     pending = [(name, "") for name in (packages if starts is None else starts)]
     seen, found = set(pending), []
     for name, extra in pending:
-        if name in packages:
-            for need in _declared(packages[name], extra, platform):
-                found.append(need)
-                further = {(need.name, other) for other in ("", *need.extras)} - seen
-                seen |= further
-                pending += sorted(further)
+        if name not in packages:
+            continue
+        for need in _declared(packages[name], extra, platform):
+            found.append(need)
+            further = {(need.name, other) for other in ("", *need.extras)} - seen
+            seen |= further
+            pending += sorted(further)
     return found
 
 

@@ -254,10 +254,11 @@ def _markers(lock: _Lock, roots: list[Requirement]) -> dict[str, str]:
     for name, marker in pending:
         is_new = name not in ways
         ways.setdefault(name, []).append("" if "extra" in marker else marker)
-        if is_new:
-            for package in by_name.get(name, ()):
-                for other, given in package.dependencies.items():
-                    pending += [(normalised(other), _marker(one)) for one in _each(given)]
+        if not is_new:
+            continue
+        for package in by_name.get(name, ()):
+            for other, given in package.dependencies.items():
+                pending += [(normalised(other), _marker(one)) for one in _each(given)]
     return {
         name: " or ".join(f"({one})" for one in dict.fromkeys(found)) if all(found) else ""
         for name, found in ways.items()

@@ -253,18 +253,19 @@ class Reach:
         soname = loaded.found.binary.linkage.soname or ""
         # A bundled copy carries its whole release in its name, and still asks by the major.
         library, number = library_of(soname), split_soname(soname)[1].partition(".")[0]
-        if library:
-            for stem in library.opens.get(number, ()):
-                name = self._spelt(f"{stem.lstrip('?')}.so.{number}")
-                result = self._open(name, loaded, process)
-                is_extra = stem.startswith("?")
-                self._note_link(loaded, name, result)
-                if isinstance(result, Loaded) and library and stem.lstrip("?") in library.spare:
-                    yield result, start, "unreached"
-                elif isinstance(result, Loaded):
-                    yield result, start, lesser(gpu_role, "optional") if is_extra else gpu_role
-                elif not is_extra:
-                    self._note_absent(loaded, name, result, start, linked=False)
+        if not library:
+            return
+        for stem in library.opens.get(number, ()):
+            name = self._spelt(f"{stem.lstrip('?')}.so.{number}")
+            result = self._open(name, loaded, process)
+            is_extra = stem.startswith("?")
+            self._note_link(loaded, name, result)
+            if isinstance(result, Loaded) and stem.lstrip("?") in library.spare:
+                yield result, start, "unreached"
+            elif isinstance(result, Loaded):
+                yield result, start, lesser(gpu_role, "optional") if is_extra else gpu_role
+            elif not is_extra:
+                self._note_absent(loaded, name, result, start, linked=False)
 
     def _named_libraries(
         self, loaded: Loaded, start: Start, process: Process
@@ -312,19 +313,20 @@ class Reach:
         return list(map(self._spelt, filter(None, [soname_in(stem, self._package.cuda)])))
 
     def _preload(self, framework: Framework) -> None:
+        """Loads the libraries of NVIDIA's wheels that the framework's Python loads by path."""
         if self._site.installed:
             for name, text in framework.preloads_if.items():
                 if text not in (self._site.tree.text(join(self._package.folder, name)) or ""):
                     return
-        if self._package.cuda and not self._only_searches:
-            for stem in framework.preloads:
-                wanted = soname_in(stem, self._package.cuda)
-                for soname, paths in self._site.by_soname.items():
-                    if split_soname(soname)[0] == stem and wanted in (None, soname):
-                        for path in self._for_its_cuda(list(filter(self._in_nvidia_wheel, paths)))[
-                            :1
-                        ]:
-                            self.process.open(path, rescue=self._rescue)
+        if not self._package.cuda or self._only_searches:
+            return
+        for stem in framework.preloads:
+            wanted = soname_in(stem, self._package.cuda)
+            for soname, paths in self._site.by_soname.items():
+                if split_soname(soname)[0] == stem and wanted in (None, soname):
+                    copies = self._for_its_cuda(list(filter(self._in_nvidia_wheel, paths)))
+                    if copies:
+                        self.process.open(copies[0], rescue=self._rescue)
 
     def _rescue(self, name: str) -> Found | None:
         """A library off the search path that the package, or one it imports, loads by path."""

@@ -23,12 +23,13 @@ _SECONDS = 20
 def lacking_tools(site: Site, package: Contents) -> Iterator[tuple[Tool, str]]:
     """Each with what was found in its place."""
     is_seen = site.installed and site.search.os == "linux"
-    if is_seen:
-        for row in demands_of(package.name, package.version):
-            if not any(other.name == row.unless for other in site.packages):
-                for tool in row.tools:
-                    if problem := _PROBLEMS[tool](site, package):
-                        yield tool, problem
+    if not is_seen:
+        return
+    for row in demands_of(package.name, package.version):
+        if not any(other.name == row.unless for other in site.packages):
+            for tool in row.tools:
+                if problem := _PROBLEMS[tool](site, package):
+                    yield tool, problem
 
 
 def _on_path(site: Site, name: str) -> str | None:

@@ -75,10 +75,11 @@ def _variant(row: PassedOver) -> str:
 
 def _notes(resolution: Resolution) -> Iterator[str]:
     yield from (f"Not reached: {site}" for site in resolution.unreachable)
-    if not resolution.environment:
-        for package in resolution.packages:
-            if sibling := package.borrowed_from:
-                yield f"{package.name} was judged by the catalogue's reading of {sibling}"
+    if resolution.environment:
+        return
+    for package in resolution.packages:
+        if sibling := package.borrowed_from:
+            yield f"{package.name} was judged by the catalogue's reading of {sibling}"
 
 
 def requirements_txt(resolution: Resolution) -> str:

@@ -317,16 +317,15 @@ class Attempt:
             yield (*limits, *(f"{name}!={other}" for other in sorted(bare)))
         elif not self._is_fixed(name) and len(self.faults[name]) <= _MAX_BLIND_STEPS:
             yield (*limits, f"{name}!={version}")
-        if finding.cause == "framework-abi":
-            for host in artifact.packages:
-                is_host = (
-                    host.framework and frameworks()[host.framework].symbols and host.name != name
-                )
-                if is_host and host.name in files and not self._is_fixed(host.name):
-                    release = Version(files[host.name].version)
-                    fault = Rejection(finding.cause, f"{name} {version}: {finding.summary}")
-                    self.faults.setdefault(host.name, {}).setdefault(release, fault)
-                    yield (*limits, f"{host.name}<{release.major}.{release.minor}")
+        if finding.cause != "framework-abi":
+            return
+        for host in artifact.packages:
+            is_host = host.framework and frameworks()[host.framework].symbols and host.name != name
+            if is_host and host.name in files and not self._is_fixed(host.name):
+                release = Version(files[host.name].version)
+                fault = Rejection(finding.cause, f"{name} {version}: {finding.summary}")
+                self.faults.setdefault(host.name, {}).setdefault(release, fault)
+                yield (*limits, f"{host.name}<{release.major}.{release.minor}")
 
 
 def _stands_alone(name: str) -> bool:

@@ -92,10 +92,11 @@ def resolve_wheels(
 
 
 def _under_wsl(search: Search) -> Iterator[Remedy]:
-    if search.platform.is_windows:
-        for requirement in search.wanted.requirements:
-            if why := why_linux_only(requirement.name):
-                yield from only_on_linux(requirement.name, why)
+    if not search.platform.is_windows:
+        return
+    for requirement in search.wanted.requirements:
+        if why := why_linux_only(requirement.name):
+            yield from only_on_linux(requirement.name, why)
 
 
 def _how_to_go_on(seconds: float, answer: Answer | None) -> tuple[Fix, ...]:

@@ -26,15 +26,14 @@ def judge_advisories(artifact: Artifact, target: Target, gpu: Gpu | None) -> Ite
         arch=target.arch,
     )
     for package in artifact.packages:
-        if package.kind == "python":
-            for row in advisories_of(package.name, package.version):
-                is_avoided = row.variables and row.variables.items() <= artifact.variables.items()
-                if applies(row, package.name, where) and not is_avoided:
-                    fault = advisory_fault(row, package.label, _severity(artifact, package, row))
-                    has_gpu_condition = row.gpus != "-" or row.gpu_names
-                    yield replace(
-                        fault, package=package.name, gpu=gpu if has_gpu_condition else None
-                    )
+        if package.kind != "python":
+            continue
+        for row in advisories_of(package.name, package.version):
+            is_avoided = row.variables and row.variables.items() <= artifact.variables.items()
+            if applies(row, package.name, where) and not is_avoided:
+                fault = advisory_fault(row, package.label, _severity(artifact, package, row))
+                has_gpu_condition = row.gpus != "-" or row.gpu_names
+                yield replace(fault, package=package.name, gpu=gpu if has_gpu_condition else None)
 
 
 def advisory_fault(row: Advisory, label: str, severity: Severity) -> Fault:

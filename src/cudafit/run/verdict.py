@@ -51,17 +51,16 @@ def judge_start(
 
 def _covered(artifact: Artifact, volumes: Sequence[Mount]) -> Iterable[tuple[str, str]]:
     """Each package that loads, or looks for, something where a volume will lie."""
-    if volumes:
-        for package in artifact.packages:
-            files = [file for file in package.files if file.role != "unreached"]
-            paths = {file.location for file in files} | {
-                k.path for file in files for k in file.links
-            }
-            for absent in (absent for file in files for absent in file.absent):
-                paths |= {normpath(f"{place.folder}/{absent.soname}") for place in absent.tried}
-            for volume in volumes:
-                if any(f"{path}/".startswith(f"{volume.destination}/") for path in paths):
-                    yield package.name, volume.destination
+    if not volumes:
+        return
+    for package in artifact.packages:
+        files = [file for file in package.files if file.role != "unreached"]
+        paths = {file.location for file in files} | {k.path for file in files for k in file.links}
+        for absent in (absent for file in files for absent in file.absent):
+            paths |= {normpath(f"{place.folder}/{absent.soname}") for place in absent.tried}
+        for volume in volumes:
+            if any(f"{path}/".startswith(f"{volume.destination}/") for path in paths):
+                yield package.name, volume.destination
 
 
 def usable_compat(artifact: Artifact, targets: Sequence[Target]) -> DriverCopy | None:

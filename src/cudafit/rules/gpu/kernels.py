@@ -160,27 +160,30 @@ def _compiled_at_start(case: GpuCase) -> Iterator[Fault]:
 def ptx_generators(case: GpuCase) -> Iterator[tuple[File, Version]]:
     """Each NVRTC whose PTX a file hands to the driver, for want of asking for machine code."""
     compilers = {file.location: file for file in case.files if file.binary.compiler}
-    if compilers:
-        for file in case.files:
-            called = (group.names for group in file.binary.linkage.imports)
-            names = {name for names in called for name in _NVRTC_OUTPUTS.findall(names)}
-            if names == {"PTX"}:
-                for link in file.links:
-                    if (nvrtc := compilers.get(link.location)) and nvrtc.gpu_role != "unreached":
-                        role = lesser(file.gpu_role, nvrtc.gpu_role)
-                        yield replace(file, gpu_role=role), ptx_of_cuda(nvrtc.binary.toolkit)
+    if not compilers:
+        return
+    for file in case.files:
+        called = (group.names for group in file.binary.linkage.imports)
+        names = {name for names in called for name in _NVRTC_OUTPUTS.findall(names)}
+        if names != {"PTX"}:
+            continue
+        for link in file.links:
+            if (nvrtc := compilers.get(link.location)) and nvrtc.gpu_role != "unreached":
+                role = lesser(file.gpu_role, nvrtc.gpu_role)
+                yield replace(file, gpu_role=role), ptx_of_cuda(nvrtc.binary.toolkit)
 
 
 def _generated_ptx(case: GpuCase) -> Iterator[Fault]:
     """Minor-version compatibility does not cover it."""
     cuda = driver_cuda(case.target)
-    if cuda:
-        for file, isa in ptx_generators(case):
-            for severity in case.by_severity([file], of_kernels=True):
-                if isa > ptx_of_cuda(cuda or ()):
-                    fault = _ptx_too_new(case, severity, [file], isa)
-                    why = f"{file.name} has NVRTC write PTX as it runs, and never machine code"
-                    yield replace(fault, evidence=(why, *fault.evidence))
+    if not cuda:
+        return
+    for file, isa in ptx_generators(case):
+        for severity in case.by_severity([file], of_kernels=True):
+            if isa > ptx_of_cuda(cuda):
+                fault = _ptx_too_new(case, severity, [file], isa)
+                why = f"{file.name} has NVRTC write PTX as it runs, and never machine code"
+                yield replace(fault, evidence=(why, *fault.evidence))
 
 
 def _ptx_too_new(case: GpuCase, severity: Severity, files: list[File], isa: Version) -> Fault:

@@ -94,15 +94,16 @@ def _runtimes(case: GpuCase) -> Iterator[_Demand]:
 
 def _compressions(case: GpuCase) -> Iterator[_Demand]:
     for file, coverage in case.coverage:
-        if coverage.state != "none":
-            for group in coverage.used:
-                entries = usable(group, file.binary, case.capability, case.target.jit)
-                cuda, name = min(
-                    (cuda_for_compression(e.compression) or (), e.compression) for e in entries
-                )
-                if cuda:
-                    what = f"the GPU code of {file.name} is compressed with {name}"
-                    yield _Demand(file, cuda, paired_driver(cuda, case.target.os), what)
+        if coverage.state == "none":
+            continue
+        for group in coverage.used:
+            entries = usable(group, file.binary, case.capability, case.target.jit)
+            cuda, name = min(
+                (cuda_for_compression(e.compression) or (), e.compression) for e in entries
+            )
+            if cuda:
+                what = f"the GPU code of {file.name} is compressed with {name}"
+                yield _Demand(file, cuda, paired_driver(cuda, case.target.os), what)
 
 
 def _ptx(case: GpuCase) -> Iterator[_Demand]:

@@ -28,23 +28,24 @@ _NO_DRIVER = "A newer driver or toolkit will not help: the import fails before C
 def judge_framework(case: Case) -> Iterator[Fault]:
     package = case.package
     rows = {row.goes_with: row for row in demands_of(package.name, package.version)}
-    if case.files and not package.conda:
-        for host in case.artifact.packages:
-            if host is package or not host.framework or not frameworks()[host.framework].symbols:
-                continue
-            row = rows.get(host.name)
-            limit: Severity = "error" if package.limit == "essential" else "warning"
-            parts = min(row.cuda_parts, len(package.cuda), len(host.cuda)) if row else 0
-            if (row or _calls_its_cxx(case, host)) and (pin := _broken_pin(package, host)):
-                summary = f"{package.label} is built for {host.name}{pin}, not for {host.version}"
-                # Every symbol may be there, and a class behind it laid out otherwise.
-                yield _mismatch(host, summary, at_most("error" if row else "undecided", limit))
-            elif package.cuda[:parts] != host.cuda[:parts]:
-                summary = (
-                    f"{package.label} is built for CUDA {dotted(package.cuda)}, "
-                    f"and refuses a {host.name} that is built for CUDA {dotted(host.cuda)}"
-                )
-                yield _mismatch(host, summary, limit)
+    if not case.files or package.conda:
+        return
+    for host in case.artifact.packages:
+        if host is package or not host.framework or not frameworks()[host.framework].symbols:
+            continue
+        row = rows.get(host.name)
+        limit: Severity = "error" if package.limit == "essential" else "warning"
+        parts = min(row.cuda_parts, len(package.cuda), len(host.cuda)) if row else 0
+        if (row or _calls_its_cxx(case, host)) and (pin := _broken_pin(package, host)):
+            summary = f"{package.label} is built for {host.name}{pin}, not for {host.version}"
+            # Every symbol may be there, and a class behind it laid out otherwise.
+            yield _mismatch(host, summary, at_most("error" if row else "undecided", limit))
+        elif package.cuda[:parts] != host.cuda[:parts]:
+            summary = (
+                f"{package.label} is built for CUDA {dotted(package.cuda)}, "
+                f"and refuses a {host.name} that is built for CUDA {dotted(host.cuda)}"
+            )
+            yield _mismatch(host, summary, limit)
 
 
 def judge_build(case: Case) -> Iterator[Fault]:
@@ -54,16 +55,17 @@ def judge_build(case: Case) -> Iterator[Fault]:
     is_overridden = row and row.variant_variable in case.artifact.variables
     if not torch or len(torch.cuda) < 2 or is_overridden or case.artifact.os != "linux":
         return
-    if case.files:
-        for demands in demands_of(package.name, package.version):
-            wanted = demands.needs_build.format(cuda=f"{torch.cuda[0]}{torch.cuda[1]}")
-            if wanted and all(file.path != wanted for file in package.files):
-                summary = f"{package.label} has no build for CUDA {dotted(torch.cuda[:2])}, "
-                summary += f"which {torch.label} is built on"
-                fault = _mismatch(
-                    torch, summary, "error" if package.limit == "essential" else "warning"
-                )
-                yield replace(fault, evidence=(f"it looks only for {wanted}",), wont_help=None)
+    if not case.files:
+        return
+    for demands in demands_of(package.name, package.version):
+        wanted = demands.needs_build.format(cuda=f"{torch.cuda[0]}{torch.cuda[1]}")
+        if wanted and all(file.path != wanted for file in package.files):
+            summary = f"{package.label} has no build for CUDA {dotted(torch.cuda[:2])}, "
+            summary += f"which {torch.label} is built on"
+            fault = _mismatch(
+                torch, summary, "error" if package.limit == "essential" else "warning"
+            )
+            yield replace(fault, evidence=(f"it looks only for {wanted}",), wont_help=None)
 
 
 def _mismatch(host: Package, summary: str, severity: Severity) -> Fault:
@@ -120,14 +122,15 @@ def _applies(required: "Requirement", package: Package) -> bool:
 
 def judge_insisting(case: Case) -> Iterator[Fault]:
     package = case.package
-    if not package.conda:
-        for row in demands_of(package.name, package.version):
-            for name, parts in row.insists.items():
-                other = case.artifact.package_named(name)
-                if other and (pin := _broken_pin(package, other, parts)):
-                    summary = f"{package.label} is built for {name}{pin}, not for {other.version}"
-                    fault = _mismatch(other, summary, "warning" if package.serves else "error")
-                    yield replace(fault, need=BuiltFor(name, "" if other.framework else str(pin)))
+    if package.conda:
+        return
+    for row in demands_of(package.name, package.version):
+        for name, parts in row.insists.items():
+            other = case.artifact.package_named(name)
+            if other and (pin := _broken_pin(package, other, parts)):
+                summary = f"{package.label} is built for {name}{pin}, not for {other.version}"
+                fault = _mismatch(other, summary, "warning" if package.serves else "error")
+                yield replace(fault, need=BuiltFor(name, "" if other.framework else str(pin)))
 
 
 def judge_cudnn(case: Case) -> Iterator[Fault]:
@@ -135,27 +138,26 @@ def judge_cudnn(case: Case) -> Iterator[Fault]:
     rows = demands_of(package.name, package.version)
     stated = next((row.cudnn for row in rows if row.cudnn), "")
     wanted = _required_cudnn(case) if stated == "required" else leading_version(stated)
-    if wanted:
-        for file in case.files:
-            for link in (link for link in file.links if split_soname(link.soname)[0] == "libcudnn"):
-                main = next(
-                    (other for other in case.files if other.location == link.location), None
+    if not wanted:
+        return
+    for file in case.files:
+        for link in (link for link in file.links if split_soname(link.soname)[0] == "libcudnn"):
+            main = next((other for other in case.files if other.location == link.location), None)
+            have = _release_of(case, main) if main else ()
+            if have[:1] == wanted[:1] and have[:2] < wanted[:2]:
+                yield Fault(
+                    cause="library-conflict",
+                    severity="error" if package.limit == "essential" else "warning",
+                    summary=f"{package.label} is built on cuDNN {dotted(wanted)}, "
+                    f"and refuses the older {dotted(have[:3])} that would load",
+                    evidence=(f"found through {link.rule}: {link.path}",),
+                    wont_help="A newer driver will not help: the same copy would win.",
+                    files=blamed([file]),
+                    need=Library((link.soname,), at_all=False, oldest=wanted),
+                    found=(link.location,),
+                    is_echo=True,
                 )
-                have = _release_of(case, main) if main else ()
-                if have[:1] == wanted[:1] and have[:2] < wanted[:2]:
-                    yield Fault(
-                        cause="library-conflict",
-                        severity="error" if package.limit == "essential" else "warning",
-                        summary=f"{package.label} is built on cuDNN {dotted(wanted)}, "
-                        f"and refuses the older {dotted(have[:3])} that would load",
-                        evidence=(f"found through {link.rule}: {link.path}",),
-                        wont_help="A newer driver will not help: the same copy would win.",
-                        files=blamed([file]),
-                        need=Library((link.soname,), at_all=False, oldest=wanted),
-                        found=(link.location,),
-                        is_echo=True,
-                    )
-                    return
+                return
 
 
 def _required_cudnn(case: Case) -> Version:
