@@ -60,7 +60,8 @@ def described(error):
 
 def is_misfit(error):
     """Whether the error says nothing of the install: it needs a GPU, or other calls."""
-    if "cudaErrorNoDevice" in described(error)["error"]:
+    # The oracle's driver has no libraries for video.
+    if re.search("cudaErrorNoDevice|libnvidia-encode|libnvcuvid", described(error)["error"]):
         return True
     innermost = traceback.extract_tb(error.__traceback__)[-1].filename
     is_about_names = re.search(

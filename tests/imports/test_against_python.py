@@ -128,6 +128,24 @@ def test_a_name_that_a_framework_has_removed(tmp_path, library, name, verdict):
     assert cudafit.check(env.folder, gpu="a100", driver="580").verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("source", "verdict"),
+    [
+        ("import inner", "fits"),
+        ("import not_installed", "fails"),
+        ("from space import part", "fits"),
+        ("from space import another", "fails"),
+    ],
+)
+def test_a_path_that_is_added_at_start_and_a_namespace(tmp_path, library, source, verdict):
+    env = Environment(tmp_path)
+    hook = "import sys, os, hook; sys.path.insert(0, os.path.join(hook.__path__[0], 'more'))"
+    env.add("hook", "1", {"hook.pth": hook, "hook/more/inner.py": "", "space/part.py": ""})
+    env.add("app", "1", {"app/__init__.py": source, "app/libk.so": library})
+    assert env.loads("import app") == (verdict == "fits")
+    assert cudafit.check(env.folder, gpu="a100", driver="580").verdict == verdict
+
+
 def test_an_extension_with_a_name_that_python_passes_over(tmp_path, make):
     env = Environment(tmp_path)
     module = make.module("core", make.c(""), make.cuda("sm_80"), cudart="static")
@@ -146,6 +164,19 @@ def test_each_of_a_packages_extensions_lacks_a_library(tmp_path, make):
     env.add("kern", "1", {"kern/__init__.py": "", "kern/libk.so": make.library("sm_80")})
     assert not any(env.loads(f"import app.{name}") for name in ("one", "two"))
     assert cudafit.check(env.folder, gpu="a100", driver="580").verdict == "fails"
+
+
+@pytest.mark.parametrize(("release", "is_missed"), [("13.6.0", True), ("14.1.1", False)])
+def test_cupy_for_cuda_13_beside_the_nvrtc_of_12(tmp_path, make, release, is_missed):
+    """CuPy 14.1.1 was seen to load that one."""
+    env = Environment(tmp_path)
+    nvrtc = make.link("libnvrtc.so.12", make.c("void nvrtcVersion(void) {}"))
+    env.add("nvidia-cuda-nvrtc-cu12", "12.8", {"nvidia/cuda_nvrtc/lib/libnvrtc.so.12": nvrtc})
+    runtime = make.module("runtime", make.c(""))
+    files = {"cupy/__init__.py": "", "cupy_backends/cuda/api/runtime.abi3.so": runtime}
+    env.add("cupy-cuda13x", release, files)
+    findings = cudafit.check(env.folder, gpu="a100", driver="580").findings
+    assert any("libnvrtc" in finding.summary for finding in findings) == is_missed
 
 
 def test_a_preload_whose_paths_are_in_a_file_of_data(tmp_path, make):

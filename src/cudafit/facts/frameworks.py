@@ -25,6 +25,7 @@ class Framework(Struct, frozen=True, forbid_unknown_fields=True):
     preloads_late: bool = False
     preloads_if: dict[str, str] = {}
     only_searches_before: str = "0"
+    takes_older_nvrtc_since: str = ""
     toolkit_folders: bool = False
     compiles: bool = False
     gpu_plugins: tuple[str, ...] = ()

@@ -58,8 +58,18 @@ class Finder:
         return None
 
     def may_be_hooked(self, name: str) -> bool:
-        """Whether code that runs as Python starts may supply this top-level module."""
-        return any(name in text or _EXTENDS_PATH.search(text) for text in self._start_up_code)
+        """Whether code that runs as Python starts may supply this top-level module.
+
+        What `lines_that_extend_path` add is left to the caller.
+        """
+        if any(name in text for text in (*self._start_up_lines, *self._start_up_modules)):
+            return True
+        return any(map(_EXTENDS_PATH.search, self._start_up_modules))
+
+    @property
+    def lines_that_extend_path(self) -> list[str]:
+        """The Python in `.pth` files that adds to `sys.path`."""
+        return list(filter(_EXTENDS_PATH.search, self._start_up_lines))
 
     def _file(self, name: str, folder: str) -> str | None:
         files = self._listing(folder).get(name, [])
@@ -96,9 +106,13 @@ class Finder:
                 yield from (line for line in lines if line and not line.startswith("#"))
 
     @cached_property
-    def _start_up_code(self) -> list[str]:
+    def _start_up_lines(self) -> list[str]:
         folders = self._site.site_folders
-        lines = [line for f in folders for line in self._pth_lines(f) if _IMPORTED.match(line)]
-        named = re.findall(r"\w+", " ".join(lines))
-        files = filter(None, (self.find(name, folders) for name in {"sitecustomize", *named}))
-        return [*lines, *(self._tree.text(file.path) or "" for file in files if file.path)]
+        return [line for f in folders for line in self._pth_lines(f) if _IMPORTED.match(line)]
+
+    @cached_property
+    def _start_up_modules(self) -> list[str]:
+        """The source of `sitecustomize`, and of the modules that `.pth` files name."""
+        names = {"sitecustomize", *re.findall(r"\w+", " ".join(self._start_up_lines))}
+        files = filter(None, (self.find(name, self._site.site_folders) for name in names))
+        return [self._tree.text(file.path) or "" for file in files if file.path]

@@ -21,7 +21,7 @@ from cudafit.facts.python import (
 from cudafit.imports.expressions import module_value
 from cudafit.imports.finder import Finder, ModuleFile
 from cudafit.imports.sound import SoundStatements
-from cudafit.imports.source import source_of
+from cudafit.imports.source import parse, source_of
 from cudafit.imports.standard_library import StandardLibrary, spec, standard
 from cudafit.imports.state import State
 from cudafit.imports.statements import Statements
@@ -112,6 +112,9 @@ class Importer:
         if not is_bound and self._finder.find(name, module.folders):
             return self._one(f"{module.name}.{name}", module, state)
         if not is_bound and self._finder.for_another_python(name, module.folders):
+            return self._one(f"{module.name}.{name}", module, state)
+        if not is_bound and module.folders and not module.path:
+            # A namespace package has no names but those of its submodules.
             return self._one(f"{module.name}.{name}", module, state)
         if not is_bound and module.folders:
             # It may be an extension whose file was deleted.
@@ -394,7 +397,28 @@ class Importer:
         is_known = self._site.is_whole and self._is_path_known and bool(self._site.python_version)
         # A package that is published only as source may bring any module but a well-known one.
         is_known &= not self._site.unbuilt or distribution_of(name) not in (None, *self._unbuilt)
-        return is_known and not self._finder.may_be_hooked(name.partition(".")[0])
+        top = name.partition(".")[0]
+        if not is_known or self._finder.may_be_hooked(top) or self._added_at_start is None:
+            return False
+        return self._finder.find(top, self._added_at_start) is None
+
+    @cached_property
+    def _added_at_start(self) -> list[str] | None:
+        """The folders that code in `.pth` files adds to the path. None if that cannot be told."""
+        if not (lines := self._finder.lines_that_extend_path):
+            return []
+        other = Importer(self._site, lambda _: None, assumes_more=True)
+        other._added_at_start = None
+        state = Statements(Module("site", has_started=True), other)
+        before = len(other._finder.path)
+        try:
+            for line in lines:
+                state.run(parse(line) or [])
+        except RaisedError:
+            return None
+        added = other._finder.path[before:]
+        is_followed = other._is_path_known and not state.doubts and len(added) >= len(lines)
+        return added if is_followed else None
 
     def _may_come_with_more(self, name: str) -> bool:
         """Whether the environment that an install goes into may well have this module already."""

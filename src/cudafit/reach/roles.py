@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from posixpath import dirname, join, normpath
 from typing import cast
 
@@ -297,7 +297,9 @@ class Reach:
             results = [self._open(name, opener, self.process) for name in names]
             role: Role = "optional" if feature else "essential"
             use = start._replace(role=role, feature=feature)
-            if loaded := next((r for r in results if isinstance(r, Loaded)), None):
+            fallbacks = self._fallback_names(framework, stem) if names else []
+            tried = chain(results, (self._open(name, opener, self.process) for name in fallbacks))
+            if loaded := next((r for r in tried if isinstance(r, Loaded)), None):
                 self._note_link(opener, loaded.name, loaded)
                 self._visit(loaded, *self._as_dependency(loaded, use, role), self.process)
             elif results and isinstance(results[-1], Miss):
@@ -311,6 +313,14 @@ class Reach:
         if stem == "libcudnn":
             return [self._spelt(f"{stem}.so.{major}") for major in framework.cudnn_majors(release)]
         return list(map(self._spelt, filter(None, [soname_in(stem, self._package.cuda)])))
+
+    def _fallback_names(self, framework: Framework, stem: str) -> list[str]:
+        """Returns what the framework opens where its own CUDA's library is missing."""
+        since = framework.takes_older_nvrtc_since
+        is_recent = since and leading_version(self._package.version) >= parse_version(since)
+        if stem == "libnvrtc" and is_recent and self._package.cuda >= (13,):
+            return [self._spelt("libnvrtc.so.12")]
+        return []
 
     def _preload(self, framework: Framework) -> None:
         """Loads the libraries of NVIDIA's wheels that the framework's Python loads by path."""
