@@ -172,7 +172,8 @@ def test_cupy_for_cuda_13_beside_the_nvrtc_of_12(tmp_path, make, release, is_mis
     env = Environment(tmp_path)
     nvrtc = make.link("libnvrtc.so.12", make.c("void nvrtcVersion(void) {}"))
     env.add("nvidia-cuda-nvrtc-cu12", "12.8", {"nvidia/cuda_nvrtc/lib/libnvrtc.so.12": nvrtc})
-    runtime = make.module("runtime", make.c(""))
+    cudart = make.link("libcudart.so.13", make.c("void cudaFree(void) {}"))
+    runtime = make.module("runtime", make.c("void cudaFree(); void f() { cudaFree(); }"), cudart)
     files = {"cupy/__init__.py": "", "cupy_backends/cuda/api/runtime.abi3.so": runtime}
     env.add("cupy-cuda13x", release, files)
     findings = cudafit.check(env.folder, gpu="a100", driver="580").findings
