@@ -2,6 +2,9 @@
 
 import subprocess
 import sys
+import zipfile
+
+import pytest
 
 from tests.fix.conftest import LOAD, PLATFORM
 from tests.loader.environment import TARGET
@@ -42,6 +45,23 @@ def test_after_a_plan_that_failed_the_next_is_tried(env, index, make, home):
     result = env.put("tool==1.0").fix("--yes")
     assert (result.moves, result.checked) == ({"tool": ("1.0", "3.0")}, True)
     assert env.loads("import tool")
+
+
+@pytest.mark.parametrize(
+    ("hidden", "cure"), [("import six", "six"), ("from helper import old", "helper")]
+)
+def test_the_next_plan_cures_what_the_real_import_showed(env, index, wheels, home, hidden, cure):
+    publish(index, home, "six", "1.0", {"six.py": ""})
+    publish(index, home, "helper", "1.0", {"helper.py": "old = 1"})
+    publish(index, home, "helper", "2.0", {"helper.py": ""})
+    with zipfile.ZipFile(next(wheels.glob("vision-2.0-*"))) as archive:
+        files = {n: archive.read(n) for n in archive.namelist() if n.startswith("vision/")}
+    files["vision/__init__.py"] += f"exec({hidden!r})".encode()
+    publish(index, home, "vision", "2.0", files, "torch==2.0", "helper")
+    env.put("torch==2.0", "nvidia-nccl-cu12==2.2", "vision==1.0", "helper==2.0")
+    result = env.fix("--yes", "--keep=torch")
+    assert (set(result.moves), result.checked) == ({"vision", cure}, True)
+    assert env.loads("import vision")
 
 
 def test_a_jump_across_many_releases_is_pointed_out(env, index, make, home):

@@ -19,6 +19,7 @@ from cudafit.fix.in_use import refuse_if_in_use
 from cudafit.fix.inventory import Inventory
 from cudafit.fix.journal import Journal
 from cudafit.fix.leftovers import findings_of
+from cudafit.fix.observed import Observed, observed_in
 from cudafit.fix.origins import release_of
 from cudafit.fix.planning import Planner
 from cudafit.fix.proof import Proof
@@ -43,11 +44,20 @@ from cudafit.remedies.windows_shells import windows_shell
 from cudafit.resolve.budget import Narrator, limited, next_step
 from cudafit.rules.live import surprises
 
-_MAX_PLANS = 3
+_MAX_PLANS = 4
 
 
 class _BrokenPromiseError(Exception):
-    pass
+    """A change was made, and its result is not what the plan said."""
+
+    def __init__(
+        self, why: str, observed: Sequence[Observed] = (), is_useless: bool = True
+    ) -> None:
+        super().__init__(why)
+        self.observed = observed
+        """What the real imports showed, and the plan had not known."""
+        self.is_useless = is_useless
+        """False if it mended something, and is taken back only in hope of a fuller plan."""
 
 
 def fix(
@@ -67,8 +77,8 @@ def fix(
             stack.enter_context(journal.locked())
         stack.enter_context(limited(math.inf, narrator))
 
-        def opened() -> Bench:
-            return Bench(Inventory(open_site(name), keep), target, fetching, stack)
+        def opened(observed: Sequence[Observed] = ()) -> Bench:
+            return Bench(Inventory(open_site(name), keep), target, fetching, stack, observed)
 
         if stopped := journal.stopped:
             recovery = _recovery(stopped, opened(), refusal)
@@ -76,29 +86,43 @@ def fix(
                 return recovery
         if approve and not refusal:
             journal.recover()
-        bench = opened()
-        _refuse_unknown(bench)
-        planner, taken_back = Planner(bench), None
-        for _ in range(_MAX_PLANS):
-            planned = planner.plan()
-            repair = _repair(bench, planned, refusal, planner.solver)
-            if taken_back and not planned.change:
-                break
-            if taken_back:
-                repair = replace(repair, earlier=taken_back.refusal)
-            if not (planned.change and approve and not refusal and approve(repair)):
-                return taken_back or repair
-            try:
-                left, trials = _apply(journal, planned, repair.changes, opened)
-            except _BrokenPromiseError as error:
-                findings = report_of([bench.start.seen]).findings
-                why = f"it was taken back, since {error}"
-                taken_back = replace(repair, findings=findings, refusal=why, taken_back=True)
+        return _repaired(journal, opened, refusal, approve)
+
+
+def _repaired(
+    journal: Journal,
+    opened: Callable[[Sequence[Observed]], Bench],
+    refusal: str,
+    approve: Callable[[Repair], bool] | None,
+) -> Repair:
+    """Offers plans one after another, until one keeps its promise or is declined."""
+    bench = opened(())
+    _refuse_unknown(bench)
+    planner, taken_back = Planner(bench), None
+    for number in range(1, _MAX_PLANS + 1):
+        planned = planner.plan()
+        repair = _repair(bench, planned, refusal, planner.solver)
+        if taken_back and not planned.change:
+            break
+        if taken_back:
+            repair = replace(repair, earlier=taken_back.refusal)
+        if not (planned.change and approve and not refusal and approve(repair)):
+            return taken_back or repair
+        try:
+            left, trials = _apply(journal, planned, repair.changes, opened, number < _MAX_PLANS)
+        except _BrokenPromiseError as error:
+            findings = report_of([bench.start.seen]).findings
+            why = f"it was taken back, since {error}"
+            taken_back = replace(repair, findings=findings, refusal=why, taken_back=True)
+            if error.is_useless:
                 bench.refuted.add(planned.change.key)
-            else:
-                return _applied(repair, left, trials)
-        assert taken_back
-        return taken_back
+            if error.observed:
+                refuted, bench = bench.refuted, opened((*bench.observed, *error.observed))
+                bench.refuted, planner = refuted, Planner(bench)
+        else:
+            return _applied(repair, left, trials)
+    assert taken_back
+    return taken_back
 
 
 def _refusal(root: Path) -> str:
@@ -140,8 +164,13 @@ def _applied(repair: Repair, left: Prospect, trials: tuple[Trial, ...]) -> Repai
 
 
 def _apply(
-    journal: Journal, planned: Prospect, changes: tuple[Changed, ...], opened: Callable[[], Bench]
+    journal: Journal,
+    planned: Prospect,
+    changes: tuple[Changed, ...],
+    opened: Callable[[Sequence[Observed]], Bench],
+    may_plan_again: bool,
 ) -> tuple[Prospect, tuple[Trial, ...]]:
+    """Makes the change, and returns its result and the real imports. A broken promise undoes it."""
     bench = planned.bench
     leaving = bench.leaving(planned.change)
     refuse_if_in_use(bench.inventory.root, bench.inventory.relative(leaving))
@@ -150,7 +179,7 @@ def _apply(
         next_step(f"Fetching {counted(sum(bool(row.after) for row in changes), 'package')}")
         lay_out(bench, planned.change, entry / "new")
         journal.swap(entry, bench.inventory.relative(leaving), changes, bench.start.unmet)
-        left = opened().start
+        left = opened(bench.observed).start
         for fault in left.faults:
             if any(left.troubles[t] < planned.troubles.get(t, 9) for t in left.troubles_of(fault)):
                 raise _BrokenPromiseError(f"the result was not as planned: {fault.summary}")
@@ -159,8 +188,13 @@ def _apply(
                 "it left {} without the {} that it needs".format(*min(broken))
             )
         trials = proof.trials(left)
+        seen = filter(None, (observed_in(trial, left.site) for trial in trials))
+        new = [each for each in seen if each not in bench.observed]
         if refutation := proof.refutation(trials):
-            raise _BrokenPromiseError(refutation)
+            raise _BrokenPromiseError(refutation, new)
+        if new and may_plan_again:
+            why = f"{new[0].package} still cannot be imported: {new[0].failure.text}"
+            raise _BrokenPromiseError(why, new, is_useless=False)
     left.bench.has_seen_sites, left.bench.in_the_end = bench.has_seen_sites, bench.in_the_end
     left.bench.origins, left.bench.stays = bench.origins, bench.stays
     return left, trials

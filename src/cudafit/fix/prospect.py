@@ -14,6 +14,7 @@ from cudafit.files.zip_reading import Archive
 from cudafit.fix.change import Change
 from cudafit.fix.conda import CondaPrefix
 from cudafit.fix.inventory import Inventory
+from cudafit.fix.observed import Observed, with_observed
 from cudafit.fix.origins import Origins
 from cudafit.host.choose import running
 from cudafit.index.platform import Platform
@@ -102,8 +103,14 @@ class Bench:
     """Judges changes of one environment for one target, each once."""
 
     def __init__(
-        self, inventory: Inventory, target: Target, fetching: Fetching, scratch: ExitStack
+        self,
+        inventory: Inventory,
+        target: Target,
+        fetching: Fetching,
+        scratch: ExitStack,
+        observed: Sequence[Observed] = (),
     ) -> None:
+        self.observed = tuple(observed)
         self.has_seen_sites = False
         self.inventory, self.fetching = inventory, fetching
         self.target = running(target, inventory.site.search.os)
@@ -179,6 +186,7 @@ class Bench:
 
     def _prospect(self, change: Change, site: Site) -> Prospect:
         artifact = replace(assemble(site), has_stopped_fix=False)  # `fix` says that itself
+        artifact = with_observed(artifact, self.observed)
         if change:
             # Kernel names would have to be fetched, and no verdict rests on them.
             artifact = replace(artifact, kernel_names=lambda file, groups: [])

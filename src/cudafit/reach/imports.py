@@ -79,7 +79,9 @@ class Imports:
             package: self.of(package)
             for package in pythons
             if package.is_asked or package.framework or package.name not in required
-            if _has_libraries(package) or on_gpu & self._site.required_by(package)
+            if _has_libraries(package)
+            or "numpy" in package.always_requires
+            or on_gpu & self._site.required_by(package)
         }
 
     def of(self, package: Contents) -> PackageImport:

@@ -41,7 +41,7 @@ def print_plan(repair: Repair, *, stderr: bool = False) -> None:
         is_well = repair.verdict in ("fits", "caveats")
         head += " There is nothing to change." if is_well else _NO_PLAN[bool(repair.stays)]
     if repair.earlier:
-        head = f"The first plan did not work: {repair.earlier}."
+        head = f"The last plan did not work: {repair.earlier}."
     stays = [f"{sentence}." for sentence in repair.stays]
     _print([[head], plan if repair.changes else [], stays], repair, stderr)
 
