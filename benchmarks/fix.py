@@ -15,7 +15,7 @@ from uv import find_uv_bin
 
 from benchmarks.timing import CUDAFIT, ENV, medians, print_machine, row, seconds
 from cudafit.index.uv import variables_for
-from cudafit.inputs.fetching import Fetching
+from cudafit.inputs.options import IndexOptions
 from cudafit.inputs.remote import open_session
 
 STACK = ("torch==2.14.1", "torchaudio==2.11.1")
@@ -48,7 +48,7 @@ def with_pip(folder, wheels):
 
 def main():
     print_machine()
-    variables = variables_for(open_session(Fetching()).settings)
+    variables = variables_for(open_session(IndexOptions()).settings)
     with tempfile.TemporaryDirectory() as scratch:
         folder, uv = f"{scratch}/env", [find_uv_bin(), "pip"]
         seconds([sys.executable, "-m", "venv", folder])

@@ -13,10 +13,10 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from benchmarks.timing import CUDAFIT, ENV, medians, print_machine, row, seconds
-from cudafit.catalogue.rows import SHIPPED, shelved_in
+from cudafit.catalogue.rows import SHIPPED, row_files_in
 from cudafit.facts.variants import families
 from cudafit.index.uv import variables_for
-from cudafit.inputs.fetching import Fetching
+from cudafit.inputs.options import IndexOptions
 from cudafit.inputs.remote import open_session
 
 GPUS = ("GTX 1080", "V100", "T4", "A100", "L4", "H100", "B200", "B300", "RTX 5090")
@@ -36,7 +36,7 @@ def answered(arguments, env):
 
 
 def cold_check(folder, ours, theirs):
-    shipped = (entry.wheel.split("-") for entry in shelved_in(SHIPPED))
+    shipped = (entry.wheel.split("-") for entry in row_files_in(SHIPPED))
     pin = next(f"vllm=={version}" for name, version, *_ in shipped if name == "vllm")
     checked = answered(["check", pin, "--gpu=H100"], ours)
     with tempfile.TemporaryDirectory(dir=folder) as target:
@@ -58,7 +58,7 @@ def warm_resolve(folder, gpu, ours, theirs):
 
 def main():
     print_machine()
-    theirs = variables_for(open_session(Fetching()).settings)
+    theirs = variables_for(open_session(IndexOptions()).settings)
     with tempfile.TemporaryDirectory() as folder:
         ours = {f"CUDAFIT_INDEX_{name.upper()}": "off" for name in families()}
         ours["CUDAFIT_CACHE"] = f"{folder}/cache"

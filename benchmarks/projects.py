@@ -13,7 +13,7 @@ from uv import find_uv_bin
 
 from benchmarks.timing import CUDAFIT, ENV, medians, print_machine, row, seconds
 from cudafit.index.uv import variables_for
-from cudafit.inputs.fetching import Fetching
+from cudafit.inputs.options import IndexOptions
 from cudafit.inputs.remote import open_session
 
 PROJECTS = ("torch==2.8.0", "jax[cuda12]==0.10.2", "cupy-cuda12x==14.3.0")
@@ -23,7 +23,7 @@ MAX_TIMES_UV = 2
 def main():
     print_machine()
     variables, python = (
-        variables_for(open_session(Fetching()).settings),
+        variables_for(open_session(IndexOptions()).settings),
         ("--python", sys.executable),
     )
     for requirement in PROJECTS:

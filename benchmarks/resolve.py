@@ -15,11 +15,11 @@ from urllib.parse import unquote
 from uv import find_uv_bin
 
 from benchmarks.timing import CUDAFIT, ENV, medians, print_machine, row, seconds
-from cudafit.catalogue.rows import SHIPPED, shelved_in
+from cudafit.catalogue.rows import SHIPPED, row_files_in
 from cudafit.facts.variants import families
 from cudafit.index.urls import local_path
 from cudafit.index.uv import variables_for
-from cudafit.inputs.fetching import Fetching
+from cudafit.inputs.options import IndexOptions
 from cudafit.inputs.remote import open_session
 
 PYTHON = "3.12"
@@ -67,9 +67,9 @@ def race(project, gpu, driver, folder):
     arguments = ["resolve", project, "--gpu", gpu, "--driver", driver, "--python", PYTHON, "--json"]
     answer, cold = watched(arguments, env)
     _, warm = watched(arguments, env)
-    catalogued = cold & {release(entry.wheel) for entry in shelved_in(SHIPPED)}
+    catalogued = cold & {release(entry.wheel) for entry in row_files_in(SHIPPED)}
 
-    settings = open_session(Fetching()).settings
+    settings = open_session(IndexOptions()).settings
     Path(folder, "requirements.in").write_text(answer["pins"][0].partition("==")[0])
     peer = [find_uv_bin(), "pip", "compile", f"{folder}/requirements.in", "--no-build"]
     # Or uv would spend its time looking for an interpreter of that version.

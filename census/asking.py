@@ -15,8 +15,8 @@ from cudafit.checking import assess, check_artifacts, report_of
 from cudafit.files import cache
 from cudafit.host.choose import choose_targets
 from cudafit.index.session import Session
-from cudafit.inputs.fetching import Fetching
 from cudafit.inputs.opening import open_artifact
+from cudafit.inputs.options import IndexOptions
 from cudafit.model.errors import CudafitError
 from cudafit.model.findings import Report
 
@@ -54,8 +54,8 @@ def ask(install: Install, form: str) -> Answer:
                 return _about_environment(install, env)
         with tempfile.TemporaryDirectory() as folder, _catalogue(form != "uncatalogued"):
             names, follows = _as_form(install, form, Path(folder))
-            fetching = Fetching(python=PYTHON, dependencies=follows)
-            return _answer(install, check_artifacts(names, targets(), fetching=fetching))
+            index_options = IndexOptions(python=PYTHON, dependencies=follows)
+            return _answer(install, check_artifacts(names, targets(), index_options=index_options))
     except CudafitError as error:
         return Answer(number=install.number, verdict="unknown", findings=[("", "", str(error))])
 
@@ -98,7 +98,7 @@ def _catalogue(is_used: bool) -> Iterator[None]:
     if is_used:
         yield
     else:
-        with patch("cudafit.catalogue.lookup.shelved", tuple):
+        with patch("cudafit.catalogue.lookup.row_files", tuple):
             yield
 
 

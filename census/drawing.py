@@ -12,7 +12,7 @@ from census.subjects import frameworks, package_lists, subject_named
 from cudafit.index.offers import installable
 from cudafit.index.platform import Platform
 from cudafit.index.selection import Resolver
-from cudafit.inputs.fetching import Fetching
+from cudafit.inputs.options import IndexOptions
 from cudafit.inputs.remote import open_session
 from cudafit.model.versions import parse_version
 
@@ -89,7 +89,7 @@ def _overriding(requirements: list[str]) -> list[str]:
 def _releases(name: str) -> list[str]:
     """Returns the latest releases that have a wheel for this machine."""
     platform = Platform(parse_version(PYTHON), "x86_64", (2, 36))
-    offers = installable(Resolver(open_session(Fetching()), platform).offered(name), platform)
+    offers = installable(Resolver(open_session(IndexOptions()), platform).offered(name), platform)
     wheels = [o for o in offers if o.tags and not (o.version.is_prerelease or o.link.yanked)]
     native = [offer for offer in wheels if not offer.link.name.endswith("-any.whl")]
     return list(dict.fromkeys(str(offer.version) for offer in native or wheels))[:_MAX_RELEASES]

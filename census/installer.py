@@ -13,7 +13,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from cudafit.index.uv import variables_for
-from cudafit.inputs.fetching import Fetching
+from cudafit.inputs.options import IndexOptions
 from cudafit.inputs.remote import open_session
 
 PYTHON = "3.11"
@@ -35,7 +35,7 @@ class InstallerError(Exception):
 @cache
 def variables() -> dict[str, str]:
     own = {"UV_CACHE_DIR": str(WORK / "uv"), "CUDAFIT_CACHE": str(WORK / "cudafit")}
-    return os.environ | variables_for(open_session(Fetching()).settings) | own
+    return os.environ | variables_for(open_session(IndexOptions()).settings) | own
 
 
 def uv(*arguments: str, text: str = "") -> str:

@@ -13,7 +13,7 @@ from census.records import Install, all_installs
 from census.scoring import remembered
 from cudafit.fix.command import fix
 from cudafit.fix.repair import Repair
-from cudafit.inputs.fetching import Fetching
+from cudafit.inputs.options import IndexOptions
 from cudafit.model.errors import CudafitError
 
 GOAL_PERCENT = 90
@@ -63,7 +63,7 @@ def attempt(install: Install) -> Attempt:
     errors = [f"{name}: {outcome.error}" for name, outcome in install.failures.items()]
     with installed(install.pins.split(), f"fixed-{os.getpid()}") as env:
         try:
-            repair = fix(str(env), *targets(), Fetching(), approve=lambda _: True)
+            repair = fix(str(env), *targets(), IndexOptions(), approve=lambda _: True)
         except CudafitError as error:
             return Attempt(number=install.number, said=str(error), errors=errors)
         path = _exported(repair)

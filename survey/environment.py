@@ -11,7 +11,7 @@ from uv import find_uv_bin
 from cudafit.index.conda import install_conda, solve_conda
 from cudafit.index.platform import Platform
 from cudafit.index.uv import variables_for
-from cudafit.inputs.fetching import Fetching
+from cudafit.inputs.options import IndexOptions
 from cudafit.inputs.remote import open_session
 from cudafit.resolve.conda import virtual_packages_of
 
@@ -21,7 +21,7 @@ TARGET = ("--gpu=A100", "--driver=580", "--json")
 class Environment:
     def __init__(self, folder: Path, conda: str) -> None:
         self.folder, self.python = folder, folder / "bin/python"
-        self._variables = os.environ | variables_for(open_session(Fetching()).settings)
+        self._variables = os.environ | variables_for(open_session(IndexOptions()).settings)
         if conda:
             virtual = virtual_packages_of(Platform((3, 11)), [])
             install_conda(solve_conda(conda.split(), virtual, "linux-64"), folder)

@@ -13,8 +13,7 @@ from cudafit.facts.cuda import toolkits_for
 from cudafit.facts.frameworks import framework_of
 from cudafit.host.choose import running, set_aside_gpuless
 from cudafit.index.urls import redacted
-from cudafit.inputs.classify import as_installs
-from cudafit.inputs.fetching import Fetching, System
+from cudafit.inputs.classify import Name, as_installs
 from cudafit.inputs.locked import kept_report, locked_identity
 from cudafit.inputs.opening import (
     built_parts,
@@ -23,6 +22,7 @@ from cudafit.inputs.opening import (
     open_declared,
     parts_of,
 )
+from cudafit.inputs.options import IndexOptions, TargetSystem
 from cudafit.model.artifact import Artifact, Package
 from cudafit.model.errors import CudafitError
 from cudafit.model.faults import Fault
@@ -42,9 +42,8 @@ from cudafit.rules.judge import judge
 from cudafit.rules.libraries.links import is_on
 from cudafit.rules.live import compare, surprises
 from cudafit.rules.matrix import gpu_matrix, runs_on
-from cudafit.rules.moot import settled
+from cudafit.rules.suppression import settled
 
-Name = str | os.PathLike[str]
 Accepted = frozenset[tuple[str, str]]
 
 _MAX_SKIPPED = 4
@@ -61,21 +60,23 @@ class Assessment(NamedTuple):
     trials: Sequence[Trial] = ()
 
 
-def open_artifacts(names: Sequence[Name], fetching: Fetching | None = None) -> list[Artifact]:
+def open_artifacts(
+    names: Sequence[Name], index_options: IndexOptions | None = None
+) -> list[Artifact]:
     """No name stands for the active environment."""
-    system = System(os="windows" if os.name == "nt" else "linux")
-    return [each[system] for each in _open_for([system], names, fetching)]
+    system = TargetSystem(os="windows" if os.name == "nt" else "linux")
+    return [each[system] for each in _open_for([system], names, index_options)]
 
 
 def _open_for(
-    systems: Sequence[System], names: Sequence[Name], fetching: Fetching | None
-) -> Iterator[dict[System, Artifact]]:
+    systems: Sequence[TargetSystem], names: Sequence[Name], index_options: IndexOptions | None
+) -> Iterator[dict[TargetSystem, Artifact]]:
     """What is not downloaded yet differs by system. Reports refer to artifacts by unique names."""
-    fetching = (fetching or Fetching()).trusting(names)
+    index_options = (index_options or IndexOptions()).trusting(names)
     taken: set[str] = set()
     parts: list[Name | None] = [] if names else [None]
     for given in dict.fromkeys(as_installs(names)):
-        declared = list(open_declared(given, systems, fetching))
+        declared = list(open_declared(given, systems, index_options))
         parts += built_parts(given) if declared else parts_of(given)
         for opened in declared:
             if taken.isdisjoint(own := {artifact.name for artifact in opened.values()}):
@@ -84,10 +85,10 @@ def _open_for(
     for name in dict.fromkeys(parts):
         if differs_by_system(name):
             plain = {system: system._replace(cuda=()) for system in systems}
-            each = {s: open_artifact(name, fetching, s) for s in dict.fromkeys(plain.values())}
+            each = {s: open_artifact(name, index_options, s) for s in dict.fromkeys(plain.values())}
             opened = {system: each[plain[system]] for system in systems}
         else:
-            opened = dict.fromkeys(systems, open_artifact(name, fetching))
+            opened = dict.fromkeys(systems, open_artifact(name, index_options))
         if name is not None and any(artifact.name in taken for artifact in opened.values()):
             opened = {s: replace(a, name=redacted(os.fspath(name))) for s, a in opened.items()}
         taken.update(artifact.name for artifact in opened.values())
@@ -98,7 +99,7 @@ def check_artifacts(
     names: Sequence[Name],
     targets: Sequence[Target],
     ignore: Iterable[str] = (),
-    fetching: Fetching | None = None,
+    index_options: IndexOptions | None = None,
     *,
     build: bool = False,
     live: bool = False,
@@ -111,12 +112,12 @@ def check_artifacts(
     """
     accepted = parse_ignored(ignore)
     targets, gpuless = set_aside_gpuless(targets)
-    systems = [System(t.arch, t.glibc, _newest_cuda(t), t.os) for t in targets]
+    systems = [TargetSystem(t.arch, t.glibc, _newest_cuda(t), t.os) for t in targets]
 
     def judged() -> Report:
         pairs = [
             (opened[system], as_built_for(opened[system], target) if os_is_open else target)
-            for opened in _open_for(systems, names, fetching)
+            for opened in _open_for(systems, names, index_options)
             for system, target in zip(systems, targets, strict=True)
         ]
         assessments = [assess(*pair, accepted, build=build, live=live) for pair in pairs]
@@ -124,7 +125,9 @@ def check_artifacts(
         remedies = with_fix_first if len(targets) == 1 else propose
         return report_of(_guarded(assessments) if needs_code else assessments, remedies)
 
-    identity = None if build or live else locked_identity(names, systems, fetching or Fetching())
+    identity = (
+        None if build or live else locked_identity(names, systems, index_options or IndexOptions())
+    )
     question = (identity, targets, sorted(accepted), needs_code)
     report = kept_report(repr(question), judged) if identity else judged()
     return replace(report, nodes_without_gpu=gpuless)

@@ -125,17 +125,17 @@ def test_cut_off_while_fetching(mismatched, index):
 def test_a_result_that_breaks_the_promise_is_taken_back(mismatched, monkeypatch):
     from cudafit.fix import command
     from cudafit.host.choose import choose_targets
-    from cudafit.inputs.fetching import Fetching
+    from cudafit.inputs.options import IndexOptions
 
-    def spoiling(bench, change, folder, lay_out=command.lay_out):
-        lay_out(bench, change, folder)
+    def spoiling(evaluator, change, folder, lay_out=command.lay_out):
+        lay_out(evaluator, change, folder)
         (module := next(folder.rglob("_C.so"))).unlink()
         shutil.copy(mismatched.site / "vision/_C.so", module)
 
     monkeypatch.setattr(command, "lay_out", spoiling)
     before, (target,) = mismatched.snapshot(), choose_targets(gpus=["a100"], driver="580")
     repair = command.fix(
-        str(mismatched.folder), target, Fetching(), approve=lambda plan: not plan.earlier
+        str(mismatched.folder), target, IndexOptions(), approve=lambda plan: not plan.earlier
     )
     assert (repair.applied, repair.verdict, "taken back" in repair.refusal) == (
         False,

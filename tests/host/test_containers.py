@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cudafit.host.engines import cdi_specs, find_engines
 from cudafit.host.probe import probe_machine
-from cudafit.host.system import System
+from cudafit.host.system import MachineFiles
 from tests.host.fake_driver import A100, fake_root
 from tests.host.findings import judge_host, judge_machine
 from tests.support.making import write_files
@@ -58,7 +58,7 @@ def test_an_engines_wiring(tmp_path, programs, files, said):
     environ = on_path(tmp_path / "bin", dict.fromkeys(programs, "exit 1"))
     target = probe_machine(root, {})
     target = replace(
-        target, probe=replace(target.probe, engines=find_engines(System(root, environ)))
+        target, probe=replace(target.probe, engines=find_engines(MachineFiles(root, environ)))
     )
     found = [finding for finding in judge_host(target) if finding.cause == "container-runtime"]
     assert [(f.severity, said in f.summary) for f in found] == [("warning", True)] * bool(said)
@@ -114,5 +114,5 @@ def test_a_container_that_was_wired_by_hand(machine, fake, cause, words):
     ],
 )
 def test_a_spec_is_read_as_yaml(tmp_path, text, drivers):
-    system = System(write_files(tmp_path, {"cdi/nvidia.yaml": text}), {})
+    system = MachineFiles(write_files(tmp_path, {"cdi/nvidia.yaml": text}), {})
     assert [spec.driver for spec in cdi_specs(system, ["/cdi"])] == drivers

@@ -14,8 +14,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import cudafit
-from cudafit.inputs.fetching import System
 from cudafit.inputs.opening import open_artifact
+from cudafit.inputs.options import TargetSystem
 from tests.images.debian import debian_root
 from tests.images.making import layout
 from tests.support.making import write_files
@@ -83,7 +83,7 @@ def test_a_layout_archives_an_engine_and_a_registry_agree(image, registry, tmp_p
 def test_an_index_is_chosen_from_by_architecture(tmp_path):
     image = layout(tmp_path, {"etc/passwd": ""}, arches=("arm64", "amd64"))
     for arch in ("x86_64", "aarch64"):
-        assert open_artifact(image, system=System(arch)).image.arch == arch
+        assert open_artifact(image, system=TargetSystem(arch)).image.arch == arch
 
 
 def test_a_token_for_a_stored_login_goes_to_the_registry_alone(base, program, tmp_path):

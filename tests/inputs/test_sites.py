@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from cudafit.inputs.opening import open_site
-from cudafit.model.artifact import Origin
+from cudafit.model.artifact import DirectUrl
 from cudafit.reach.assemble import assemble
 from tests.support.making import write_files
 
@@ -30,8 +30,8 @@ def app(path):
 @pytest.mark.parametrize(
     ("direct_url", "origin"),
     [
-        ({"url": "file:///src", "dir_info": {"editable": True}}, Origin("file:///src", True)),
-        ({**GIT, "subdirectory": "py"}, Origin("git+https://example.org/a@c0#subdirectory=py")),
+        ({"url": "file:///src", "dir_info": {"editable": True}}, DirectUrl("file:///src", True)),
+        ({**GIT, "subdirectory": "py"}, DirectUrl("git+https://example.org/a@c0#subdirectory=py")),
         ([], None),
         ({"url": 1}, None),
     ],

@@ -16,8 +16,8 @@ from uv import find_uv_bin
 
 from cudafit.checking import open_artifacts
 from cudafit.facts.variants import families
-from cudafit.inputs.fetching import System
 from cudafit.inputs.opening import open_declared
+from cudafit.inputs.options import TargetSystem
 from tests.remote.packages import wheel
 
 NAMES = ("ant", "bee", "cat", "dog")
@@ -132,7 +132,7 @@ def test_pytorchs_own_indexes(pytorch_site, home, monkeypatch):
         patch.setenv("UV_TORCH_BACKEND", "cu126")
         assert chosen("requirements.txt")["torch"] == "2.7.0+cu126"
         patch.setenv("UV_TORCH_BACKEND", "auto")
-        systems = [System(cuda=(11, 8)), System(cuda=(12, 6))]
+        systems = [TargetSystem(cuda=(11, 8)), TargetSystem(cuda=(12, 6))]
         (opened,) = open_declared("requirements.txt", systems, None)
         builds = [opened[system].package_named("torch").version for system in systems]
         assert builds == ["2.7.0+cu118", "2.7.0+cu126"]

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from cudafit.inputs.fetching import Fetching, System
 from cudafit.inputs.opening import open_artifact
+from cudafit.inputs.options import IndexOptions, TargetSystem
 from tests.remote.packages import sdist, wheel
 
 
 def chosen(requirement, glibc=None, **options):
-    artifact = open_artifact(requirement, Fetching(**options), System(glibc=glibc))
+    artifact = open_artifact(requirement, IndexOptions(**options), TargetSystem(glibc=glibc))
     return {package.name: package.version for package in artifact.packages}
 
 

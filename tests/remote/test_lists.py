@@ -8,13 +8,13 @@ import pytest
 from uv import find_uv_bin
 
 from cudafit.inputs.classify import ListFile
-from cudafit.inputs.fetching import Fetching
 from cudafit.inputs.opening import open_artifact
+from cudafit.inputs.options import IndexOptions
 from tests.remote.packages import wheel
 
 
 def listed(name, python="3.11"):
-    artifact = open_artifact(ListFile(name), Fetching(python=python))
+    artifact = open_artifact(ListFile(name), IndexOptions(python=python))
     return {package.name: package.version for package in artifact.packages}
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from cudafit.catalogue.rows import READER, SHIPPED, shelved_in
+from cudafit.catalogue.rows import READER, SHIPPED, row_files_in
 from cudafit.facts.frameworks import builds
 from cudafit.facts.releases import releases
-from cudafit.model.binary import Binary, CodeGroup, Entry, Linkage
+from cudafit.model.binary import Binary, CodeGroup, FatbinEntry, Linkage
 from cudafit.model.versions import parse_version
 from cudafit.packages.wheel import local_wheel
 from cudafit.resolve.cataloguing import row_of
@@ -26,7 +26,7 @@ def tag(python):
 
 
 def test_the_shipped_rows_are_whole_and_the_tables_are_made_from_them():
-    rows = [entry.load() for entry in shelved_in(SHIPPED)]
+    rows = [entry.load() for entry in row_files_in(SHIPPED)]
     assert 300 < len(rows) < 500
     assert all(rows)
     assert not [row.wheel for row in rows if any(b.problem for b in row.binaries.values())]
@@ -40,7 +40,7 @@ def test_the_shipped_rows_are_whole_and_the_tables_are_made_from_them():
 def test_a_shipped_row_agrees_with_a_fresh_reading(requirement):
     """If not, the reader has changed: run `cudafit catalogue --checkout .`."""
     path = real_wheel(requirement)
-    (shipped,) = (entry.load() for entry in shelved_in(SHIPPED) if entry.wheel == path.name)
+    (shipped,) = (entry.load() for entry in row_files_in(SHIPPED) if entry.wheel == path.name)
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
     assert row_of(path.name, digest, local_wheel(path)) == replace(
         shipped, pythons=(), reader=READER
@@ -111,7 +111,7 @@ def test_a_row_from_an_older_reader_gives_way_to_its_wheel(index, catalogued, mo
 
 def test_a_new_field_comes_with_a_new_reader():
     """Raise READER, then correct these numbers."""
-    records = (Binary, Linkage, CodeGroup, Entry)
+    records = (Binary, Linkage, CodeGroup, FatbinEntry)
     assert (READER, [len(record.__struct_fields__) for record in records]) == (4, [24, 12, 7, 4])
 
 

@@ -14,7 +14,7 @@ from packaging.version import Version
 from cudafit.index.offers import installable, matching
 from cudafit.index.platform import Platform
 from cudafit.index.selection import Resolver
-from cudafit.inputs.fetching import Fetching
+from cudafit.inputs.options import IndexOptions
 from cudafit.inputs.remote import open_session
 from tests.support.cache import CACHE
 from tests.support.running import run, run_json
@@ -61,7 +61,7 @@ def passes_check(tmp_path, pins, machine):
 
 def next_newer(name, version):
     """Of the releases that pip can install here: it has a wheel, and pip's settings allow it."""
-    resolver = Resolver(open_session(Fetching()), Platform(PYTHON))
+    resolver = Resolver(open_session(IndexOptions()), Platform(PYTHON))
     newer = resolver.offered(name)
     for rule in (Requirement(f"{name}>{version}"), *resolver.standing_constraints([])):
         newer = matching(newer, rule.specifier) if rule.name == name else newer

@@ -3,7 +3,7 @@
 import pytest
 
 from cudafit.model.arch import Arch, Capability
-from cudafit.model.binary import Binary, CodeGroup, Entry
+from cudafit.model.binary import Binary, CodeGroup, FatbinEntry
 from cudafit.rules.compatibility import runs
 from cudafit.rules.gpu.coverage import assess
 
@@ -11,7 +11,9 @@ from cudafit.rules.gpu.coverage import assess
 def entry(code):
     """`80` is machine code, and `c80` is PTX."""
     digits = code.strip("caf")
-    return Entry("ptx" if code[0] == "c" else "sass", Arch(int(digits), code.split(digits)[1]))
+    return FatbinEntry(
+        "ptx" if code[0] == "c" else "sass", Arch(int(digits), code.split(digits)[1])
+    )
 
 
 def library(shape):
@@ -101,6 +103,6 @@ def test_a_library_known_to_pick_its_kernels_is_believed_but_not_blindly():
 
 def test_an_entry_of_an_unknown_kind_is_not_a_failure():
     binary = Binary(
-        kind="library", code=(CodeGroup((entry("70"), Entry("other", Arch(100))), 1, 1),)
+        kind="library", code=(CodeGroup((entry("70"), FatbinEntry("other", Arch(100))), 1, 1),)
     )
     assert assess(binary, Capability(10, 0)).state == "unclear"

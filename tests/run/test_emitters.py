@@ -12,7 +12,7 @@ from jupyterhub.objects import Hub
 from traitlets.config.loader import PyFileConfigLoader
 
 from cudafit.host.engines import cdi_specs
-from cudafit.host.system import System
+from cudafit.host.system import MachineFiles
 from tests.host.fake_driver import uuid_of
 from tests.run.conftest import AWKWARD, AWKWARD_FOLDER, VERSION
 from tests.run.engine_api import IMAGE
@@ -129,7 +129,7 @@ def test_the_cdi_spec_meets_its_schema(validator, engine, driver_root, tmp_path)
     }
     assert LIBCUDA in [mount["containerPath"] for mount in spec["containerEdits"]["mounts"]]
     (tmp_path / "own.json").write_text(text)
-    (found,) = cdi_specs(System(tmp_path.parents[-1], {}), [str(tmp_path)])
+    (found,) = cdi_specs(MachineFiles(tmp_path.parents[-1], {}), [str(tmp_path)])
     assert found.driver == VERSION
 
 

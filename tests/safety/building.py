@@ -3,7 +3,7 @@
 import json
 
 from cudafit.build import running
-from cudafit.build.lock import Lock, write_lock
+from cudafit.build.lock import BuildLock, write_lock
 from cudafit.build.planning import Wishes, make_plans
 from cudafit.build.storage import store
 from cudafit.host.choose import choose_targets
@@ -34,5 +34,7 @@ class Builder:
     def command(self, step):
         """The arguments with which the command line makes the same build."""
         lock = self.recipe.with_suffix(".lock")
-        write_lock(lock, Lock(plan=self.plans(step)[0], toolchain=PINS, targets=(*self.targets,)))
+        write_lock(
+            lock, BuildLock(plan=self.plans(step)[0], toolchain=PINS, targets=(*self.targets,))
+        )
         return ["build", lock, "--out", self.out]

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from cudafit.host.choose import choose_targets
-from cudafit.host.system import System
+from cudafit.host.system import MachineFiles
 from cudafit.images import logins
 from cudafit.images.names import parse_reference, qualified
 from cudafit.run.affinity import gpu_resource, reach
@@ -80,7 +80,7 @@ def test_cdi_specs_merge_device_by_device(tmp_path):
         for path, names in specs.items():
             spec = {"kind": "nvidia.com/gpu", "devices": [{"name": name} for name in names]}
             write_files(tmp_path, {f"{path.replace('_', '/')}.json": json.dumps(spec)})
-        return find_toolkit("podman", System(tmp_path, {}), chosen).method
+        return find_toolkit("podman", MachineFiles(tmp_path, {}), chosen).method
 
     assert method(etc_cdi_a=["all", "0"], var_run_cdi_a=["0", "1"]) == "cdi"
     assert method("0", "1") == "cdi"

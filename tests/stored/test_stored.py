@@ -9,7 +9,7 @@ import zstandard
 
 from cudafit.build.lock import read_lock
 from cudafit.build.recipe import read_recipe
-from cudafit.catalogue.rows import shelved_in
+from cudafit.catalogue.rows import row_files_in
 from cudafit.host.choose import choose_targets
 from cudafit.resolve.cataloguing import artifact_of_row
 from tests.support.making import write_files
@@ -49,7 +49,7 @@ def test_a_build_lock():
 
 
 def test_a_catalogue_row():
-    (entry,) = shelved_in(DATA / "catalogue")
+    (entry,) = row_files_in(DATA / "catalogue")
     row = entry.load()
     assert_holds(row, json.loads(zstandard.decompress(entry.path.read_bytes())))
     assert row.reader == 1

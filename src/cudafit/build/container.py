@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Sequence
 
 from cudafit.index.urls import redacted
-from cudafit.model.build import Plan
+from cudafit.model.build import BuildPlan
 from cudafit.model.errors import CudafitError
 
 MICROMAMBA = "mambaorg/micromamba:2.0.5"
@@ -21,7 +21,7 @@ _FOLDERS = {
 }
 
 
-def dockerfile(plan: Plan, packages: Sequence[str]) -> str:
+def dockerfile(plan: BuildPlan, packages: Sequence[str]) -> str:
     """The context is the source, unless that comes from git."""
     _require_portable(plan)
     end = "END_OF_SCRIPT"
@@ -54,7 +54,7 @@ COPY --from=build /out /
 """
 
 
-def kubernetes_job(plan: Plan, packages: Sequence[str]) -> str:
+def kubernetes_job(plan: BuildPlan, packages: Sequence[str]) -> str:
     """JSON, which kubectl takes as it does YAML."""
     _require_portable(plan)
     if plan.source.kind != "git":
@@ -105,7 +105,7 @@ def kubernetes_job(plan: Plan, packages: Sequence[str]) -> str:
     return json.dumps(job, indent=2) + "\n"
 
 
-def _require_portable(plan: Plan) -> None:
+def _require_portable(plan: BuildPlan) -> None:
     if plan.toolkit:
         raise CudafitError("--toolkit is a folder of this machine; a container takes --base-image")
 
@@ -115,7 +115,7 @@ def _create(packages: Sequence[str], program: str = "micromamba") -> list[str]:
     return [program, "create", "--yes", "--prefix", _FOLDERS["TOOLS"], *channel, "git", *packages]
 
 
-def _clone(plan: Plan) -> str:
+def _clone(plan: BuildPlan) -> str:
     source = plan.source
     steps = (
         ["init", "-q", "."],

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from cudafit.files.staging import write_file
-from cudafit.model.build import Plan
+from cudafit.model.build import BuildPlan
 from cudafit.model.errors import CudafitError
 from cudafit.model.public import public_json
 from cudafit.model.target import Target
@@ -15,9 +15,9 @@ NAME = "cudafit-build.lock"
 FORMAT = 1
 
 
-class Lock(Struct, frozen=True, kw_only=True):
+class BuildLock(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
-    plan: Plan
+    plan: BuildPlan
     toolchain: tuple[str, ...]
     """conda specs with version, build and hash. They name no channel address."""
     targets: tuple[Target, ...]
@@ -27,15 +27,15 @@ class _Header(Struct):
     format: int
 
 
-def read_lock(path: Path) -> Lock:
+def read_lock(path: Path) -> BuildLock:
     try:
         text = path.read_text("utf-8-sig")
         if (version := msgspec.json.decode(text, type=_Header).format) > FORMAT:
             raise CudafitError(f"{path}: lock format {version} needs a newer cudafit")
-        return msgspec.json.decode(text, type=Lock)
+        return msgspec.json.decode(text, type=BuildLock)
     except (OSError, UnicodeDecodeError, msgspec.MsgspecError) as error:
         raise CudafitError(f"{path}: not a build lock ({error})") from None
 
 
-def write_lock(path: Path, lock: Lock) -> None:
+def write_lock(path: Path, lock: BuildLock) -> None:
     write_file(path, public_json(lock))

@@ -17,7 +17,7 @@ from cudafit.facts.cuda import FIRST_CUDA_ON_CONDA
 from cudafit.facts.libraries import NEW_CUDNN, needs_old_cudnn
 from cudafit.host.compilers import nvcc_release
 from cudafit.model.arch import Capability
-from cudafit.model.build import CudaFrom, Plan, Source
+from cudafit.model.build import BuildPlan, CudaFrom, Source
 from cudafit.model.errors import CudafitError
 from cudafit.model.target import Target
 from cudafit.model.text import listing
@@ -50,7 +50,7 @@ class _Project(NamedTuple):
     torch: Torch | None
 
 
-def make_plans(text: str, targets: Sequence[Target], wishes: Wishes) -> list[Plan]:
+def make_plans(text: str, targets: Sequence[Target], wishes: Wishes) -> list[BuildPlan]:
     choosing.capabilities(targets)
     if len({target.arch for target in targets}) > 1:
         raise CudafitError("the targets differ in CPU architecture; build for each apart")
@@ -143,7 +143,7 @@ def _refuse_unsupported(
 
 def _plan(
     project: _Project, cuda: Version, targets: Sequence[Target], wishes: Wishes, what: str
-) -> Plan:
+) -> BuildPlan:
     recipe, needs, torch = project.recipe, project.needs, project.torch
     gpus = choosing.capabilities(targets)
     gcc = choosing.choose_gcc(cuda, needs)
@@ -156,7 +156,7 @@ def _plan(
     python = choosing.choose_python(needs, torch.python if torch else asked_python, what)
     cpu, cpu_flags, level = choosing.choose_cpu(targets, gcc)
     features = [recipe.features[name.lower()] for name in wishes.features]
-    plan = Plan(
+    plan = BuildPlan(
         source=project.source,
         recipe=recipe.name,
         proven=needs.proven or recipe.proven,
@@ -227,7 +227,7 @@ def _cuda_from(cuda: Version, needs: Needs, wishes: Wishes) -> CudaFrom:
     return "conda-forge" if cuda >= FIRST_CUDA_ON_CONDA else "nowhere"
 
 
-def _dialects(plan: Plan, gpus: list[Capability]) -> dict[str, str]:
+def _dialects(plan: BuildPlan, gpus: list[Capability]) -> dict[str, str]:
     *older, newest = gpus
     return {
         "capabilities": ",".join(plan.capabilities),
@@ -245,7 +245,7 @@ def _dialects(plan: Plan, gpus: list[Capability]) -> dict[str, str]:
     }
 
 
-def _packages(plan: Plan, gpus: list[Capability], extra: Sequence[str]) -> list[str]:
+def _packages(plan: BuildPlan, gpus: list[Capability], extra: Sequence[str]) -> list[str]:
     subdir = "linux-aarch64" if plan.arch == "aarch64" else "linux-64"
     packages = ["make", "ninja", "ccache"]
     if plan.sysroot:
@@ -272,7 +272,7 @@ def _packages(plan: Plan, gpus: list[Capability], extra: Sequence[str]) -> list[
     return [*packages, *extra]
 
 
-def _link_flags(plan: Plan, targets: Sequence[Target], level: int) -> list[str]:
+def _link_flags(plan: BuildPlan, targets: Sequence[Target], level: int) -> list[str]:
     if not plan.sysroot:
         return []
     # Declaring the level lets the loader, and check, refuse a lesser CPU in words.
@@ -283,7 +283,7 @@ def _link_flags(plan: Plan, targets: Sequence[Target], level: int) -> list[str]:
     return flags
 
 
-def _notes(plan: Plan, needs: Needs) -> list[str]:
+def _notes(plan: BuildPlan, needs: Needs) -> list[str]:
     notes = []
     if plan.cuda_from == "nowhere":
         notes.append(

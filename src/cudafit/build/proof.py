@@ -10,14 +10,16 @@ from cudafit.explain.explanation import explain
 from cudafit.explain.reading import scan_log
 from cudafit.inputs.opening import packages_in
 from cudafit.model.artifact import Artifact
-from cudafit.model.build import Outcome
+from cudafit.model.build import BuildReport
 from cudafit.model.findings import Finding, Fix, verdict_of, worst
 from cudafit.model.target import Target
 
 _TAIL = 8
 
 
-def prove(outcome: Outcome, made: Path, shown_as: Path, targets: Sequence[Target]) -> Outcome:
+def prove(
+    outcome: BuildReport, made: Path, shown_as: Path, targets: Sequence[Target]
+) -> BuildReport:
     """Judge what was made, not whatever else the output folder holds."""
     paths = list(map(Path, packages_in(made)))
     artifacts = [

@@ -24,7 +24,7 @@ from cudafit.files.ending import tethered
 from cudafit.files.locks import hold
 from cudafit.files.staging import remove, staged_into
 from cudafit.index.conda import UnsolvableError, install_conda, solve_conda
-from cudafit.model.build import Outcome, Plan
+from cudafit.model.build import BuildPlan, BuildReport
 from cudafit.model.errors import CudafitError
 from cudafit.model.logins import without_logins
 from cudafit.model.target import Target
@@ -38,13 +38,13 @@ _INHERITED = ("HOME", "TMPDIR", "LANG", "PIP_", "SSL_", "CURL_", "REQUESTS_", "G
 
 
 def build(
-    plans: Sequence[Plan],
+    plans: Sequence[BuildPlan],
     targets: Sequence[Target],
     out: Path,
     engine: str | None,
     say: Say,
     locked: Sequence[str] = (),
-) -> Outcome:
+) -> BuildReport:
     require_toolkit(plans[0])
     if plans[0].base_image and not engine:
         engine = next(filter(shutil.which, ("docker", "podman")), "docker")
@@ -61,7 +61,7 @@ def build(
             _in_engine(plan, pins, work, engine) if engine else _here(plan, pins, work, say)
         )
         status = _logged(command, "" if engine else plan.script, env, out / LOG, say)
-        outcome = Outcome(plan=plan, log=str(out / LOG))
+        outcome = BuildReport(plan=plan, log=str(out / LOG))
         if status:
             return replace(
                 outcome, verdict="fails", findings=explain_failure(out / LOG, status, targets)
@@ -70,11 +70,11 @@ def build(
             return replace(outcome, verdict="unknown")
         say("Checking the result")
         described = tuple(replace(target, probe=None) for target in targets)
-        lock = locks.Lock(plan=plan, toolchain=pins, targets=described)
+        lock = locks.BuildLock(plan=plan, toolchain=pins, targets=described)
         return _delivered(prove(outcome, work / "out", out, targets), lock, work, out)
 
 
-def _delivered(outcome: Outcome, lock: locks.Lock, work: Path, out: Path) -> Outcome:
+def _delivered(outcome: BuildReport, lock: locks.BuildLock, work: Path, out: Path) -> BuildReport:
     """Output that fails its check replaces nothing. It took long, so it is kept in the cache."""
     names = sorted(os.listdir(work / "out"))
     if outcome.verdict == "fails" and any(os.path.lexists(out / n) for n in (*names, locks.NAME)):
@@ -86,12 +86,12 @@ def _delivered(outcome: Outcome, lock: locks.Lock, work: Path, out: Path) -> Out
     return replace(outcome, outputs=outputs, lock=str(out / locks.NAME))
 
 
-def require_toolkit(plan: Plan) -> None:
+def require_toolkit(plan: BuildPlan) -> None:
     if plan.cuda_from == "nowhere":
         raise CudafitError(plan.notes[0])
 
 
-def _solved(plans: Sequence[Plan], locked: Sequence[str]) -> tuple[Plan, tuple[str, ...]]:
+def _solved(plans: Sequence[BuildPlan], locked: Sequence[str]) -> tuple[BuildPlan, tuple[str, ...]]:
     """The first plan whose toolchain the channel has."""
     if locked:
         return plans[0], tuple(locked)
@@ -110,7 +110,7 @@ def _solved(plans: Sequence[Plan], locked: Sequence[str]) -> tuple[Plan, tuple[s
     raise CudafitError(f"no toolchain for CUDA {plans[0].cuda}: {errors[0]}")
 
 
-def _system(plan: Plan) -> tuple[list[object] | None, str]:
+def _system(plan: BuildPlan) -> tuple[list[object] | None, str]:
     """An engine on a Mac still builds for Linux."""
     from rattler import GenericVirtualPackage, PackageName, Version
 
@@ -130,7 +130,7 @@ def _held(path: Path) -> IO[bytes]:
 
 
 @contextmanager
-def _workplace(plan: Plan) -> Iterator[Path]:
+def _workplace(plan: BuildPlan) -> Iterator[Path]:
     """The same folder for the same source, since the compiler's cache is keyed by paths."""
     work = store() / "work" / _digest([plan.source.location, plan.recipe])
     with _held(work):
@@ -157,7 +157,7 @@ def _digest(texts: Sequence[str]) -> str:
 
 
 def _here(
-    plan: Plan, pins: Sequence[str], work: Path, say: Say
+    plan: BuildPlan, pins: Sequence[str], work: Path, say: Say
 ) -> tuple[list[str], dict[str, str]]:
     tools = store() / "toolchains" / _digest(pins)
     with _held(tools):
@@ -190,7 +190,7 @@ def _here(
 
 
 def _in_engine(
-    plan: Plan, pins: Sequence[str], work: Path, engine: str
+    plan: BuildPlan, pins: Sequence[str], work: Path, engine: str
 ) -> tuple[list[str], dict[str, str]]:
     if not shutil.which(engine):
         raise CudafitError(f"{engine} is not on the PATH; --emit dockerfile writes the build out")

@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from cudafit.model.build import Plan
+from cudafit.model.build import BuildPlan
 
 _PREAMBLE = Path(__file__).with_name("preamble.sh")
 
 
 def render_script(
-    plan: Plan,
+    plan: BuildPlan,
     steps: tuple[str, str],
     link_flags: Sequence[str],
     arguments: Sequence[str],

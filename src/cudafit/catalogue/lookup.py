@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
-from cudafit.catalogue.rows import READER, Row, Shelved, shelved
+from cudafit.catalogue.rows import READER, Row, RowFile, row_files
 from cudafit.files import cache
 from cudafit.files.zip_reading import Reading
 from cudafit.index.links import IndexFile
@@ -47,11 +47,11 @@ def as_reading(row: Row) -> Reading:
     )
 
 
-def _candidates(link: IndexFile, session: Session) -> list[tuple[Shelved, IndexFile]]:
+def _candidates(link: IndexFile, session: Session) -> list[tuple[RowFile, IndexFile]]:
     if not cache.is_on():
         return []
     family = _PYTHON_TAGS.sub("-*-", link.name)
-    entries = [entry for entry in shelved() if _PYTHON_TAGS.sub("-*-", entry.wheel) == family]
+    entries = [entry for entry in row_files() if _PYTHON_TAGS.sub("-*-", entry.wheel) == family]
     if own := _with_links(entries, [link]):
         return own
     # Only the page that lists both files vouches that they are of one build.
@@ -64,8 +64,8 @@ def _candidates(link: IndexFile, session: Session) -> list[tuple[Shelved, IndexF
 
 
 def _with_links(
-    entries: list[Shelved], links: Iterable[IndexFile]
-) -> list[tuple[Shelved, IndexFile]]:
+    entries: list[RowFile], links: Iterable[IndexFile]
+) -> list[tuple[RowFile, IndexFile]]:
     return [
         (entry, link)
         for link in links

@@ -34,7 +34,7 @@ class Row(Struct, frozen=True, kw_only=True):
     """Those for which the index had a wheel of this release."""
 
 
-class Shelved(NamedTuple):
+class RowFile(NamedTuple):
     """A row that is not opened yet."""
 
     wheel: str
@@ -58,17 +58,17 @@ def own_folder() -> Path:
     return Path(os.environ.get("CUDAFIT_CATALOGUE") or user_data_path("cudafit") / "catalogue")
 
 
-def shelved() -> tuple[Shelved, ...]:
-    return (*shelved_in(own_folder()), *shelved_in(SHIPPED))
+def row_files() -> tuple[RowFile, ...]:
+    return (*row_files_in(own_folder()), *row_files_in(SHIPPED))
 
 
 @cache
-def shelved_in(folder: Path) -> tuple[Shelved, ...]:
+def row_files_in(folder: Path) -> tuple[RowFile, ...]:
     try:
         matches = filter(None, map(_FILE.fullmatch, sorted(os.listdir(folder))))
     except OSError:
         return ()
-    return tuple(Shelved(f"{match[1]}.whl", match[2], folder / match[0]) for match in matches)
+    return tuple(RowFile(f"{match[1]}.whl", match[2], folder / match[0]) for match in matches)
 
 
 def save(row: Row, folder: Path) -> Path:
@@ -83,5 +83,5 @@ def save(row: Row, folder: Path) -> Path:
         aside.replace(path)
     except OSError as error:
         raise CudafitError(f"{folder}: {error.strerror}") from None
-    shelved_in.cache_clear()
+    row_files_in.cache_clear()
     return path

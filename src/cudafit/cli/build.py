@@ -12,7 +12,7 @@ from cudafit.model.errors import CudafitError
 from cudafit.report.printing import print_document
 
 if TYPE_CHECKING:
-    from cudafit.model.build import Plan
+    from cudafit.model.build import BuildPlan
 
 
 @click.command("build")
@@ -66,7 +66,7 @@ def command(
     """
     from cudafit.build.lock import read_lock
     from cudafit.build.planning import Wishes, make_plans
-    from cudafit.model.build import Outcome
+    from cudafit.model.build import BuildReport
     from cudafit.report.build import build_progress, print_outcome, print_plan
     from cudafit.report.json import print_json
 
@@ -88,7 +88,7 @@ def command(
     if emit:
         print_document(_document(emit, plans[0], pins))
     elif only_plan and as_json:
-        print_json(Outcome(plan=plans[0]))
+        print_json(BuildReport(plan=plans[0]))
     elif only_plan:
         print_plan(plans[0], verbose=verbose)
     else:
@@ -101,7 +101,7 @@ def command(
     return 0
 
 
-def _document(kind: str, plan: "Plan", pins: tuple[str, ...]) -> str:
+def _document(kind: str, plan: "BuildPlan", pins: tuple[str, ...]) -> str:
     from cudafit.build.container import dockerfile, kubernetes_job
     from cudafit.build.running import require_toolkit
 

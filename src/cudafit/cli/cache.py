@@ -27,7 +27,7 @@ def command(action: str) -> int:
     from cudafit.model.text import counted, listing, printable
     from cudafit.run.roots import most_bytes, roots, roots_folder
 
-    def amount(entries: list[cache.Entry]) -> str:
+    def amount(entries: list[cache.CacheEntry]) -> str:
         size = sum(entry.size for entry in entries) / (1 << 20)
         return f"{counted(len(entries), 'entry', 'entries')}, {size:.1f} MiB"
 

@@ -25,18 +25,18 @@ def command(
     Reads the last patch of each minor release that a REQUIREMENT allows. With none, lists what the
     catalogue holds.
     """
-    from cudafit.catalogue.rows import own_folder, shelved
+    from cudafit.catalogue.rows import own_folder, row_files
     from cudafit.model.text import printable
 
     if checkout and (requirements or python):
         raise click.UsageError("--checkout reads what catalogue.toml lists, and nothing else")
     if not (checkout or requirements):
-        print_line("\n".join(sorted({printable(entry.wheel) for entry in shelved()})))
+        print_line("\n".join(sorted({printable(entry.wheel) for entry in row_files()})))
         return 0
 
     from cudafit.facts.releases import Selection, selection
     from cudafit.files.staging import write_file
-    from cudafit.inputs.fetching import Fetching
+    from cudafit.inputs.options import IndexOptions
     from cudafit.inputs.remote import open_session, python_version
     from cudafit.model.versions import dotted
     from cudafit.report.progress import show_progress
@@ -47,7 +47,7 @@ def command(
         raise click.UsageError(f"{checkout} is not cudafit's source tree")
     show_progress()
     wanted = selection() if checkout else Selection((dotted(python_version(python)),), requirements)
-    session = open_session(Fetching(index_url=index_url))
+    session = open_session(IndexOptions(index_url=index_url))
     written = []
     for path in cataloguing.write_rows(cataloguing.selected(wanted, session), session, folder):
         print_line(printable(str(path)))

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cudafit.cli.index_options import index_options
+from cudafit.cli.index_options import index_flags
 from cudafit.cli.options import EXIT_STATUS, artifacts_argument, output_options, sarif_option
 from cudafit.cli.target_options import Machine, target_options
 
 if TYPE_CHECKING:
-    from cudafit.inputs.fetching import Fetching
+    from cudafit.inputs.options import IndexOptions
 
 
 def _complete_cause(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
@@ -21,7 +21,7 @@ def _complete_cause(ctx: click.Context, param: click.Parameter, typed: str) -> l
 @click.command("check")
 @artifacts_argument
 @target_options
-@index_options
+@index_flags
 @click.option(
     "--ignore",
     multiple=True,
@@ -40,7 +40,7 @@ def _complete_cause(ctx: click.Context, param: click.Parameter, typed: str) -> l
 def command(
     artifacts: tuple[str, ...],
     machine: Machine,
-    fetching: "Fetching",
+    index_options: "IndexOptions",
     ignore: tuple[str, ...],
     build: bool,
     live: bool,
@@ -66,7 +66,7 @@ def command(
         artifacts,
         targets,
         ignore,
-        fetching,
+        index_options,
         build=build,
         live=live,
         needs_code=strict and machine.given,

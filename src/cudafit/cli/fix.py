@@ -48,7 +48,7 @@ def command(
     """
     from cudafit.fix import command as fixing
     from cudafit.fix import undoing
-    from cudafit.inputs.fetching import Fetching
+    from cudafit.inputs.options import IndexOptions
     from cudafit.report.json import print_json
     from cudafit.report.printing import print_line
     from cudafit.report.progress import show_progress, tell_step
@@ -75,7 +75,7 @@ def command(
             repair = fixing.fix(
                 environment,
                 target,
-                Fetching(index_url=index_url, offline=offline, trusted=trusted),
+                IndexOptions(index_url=index_url, offline=offline, trusted=trusted),
                 keep=[name for given in keep for name in given.replace(",", " ").split()],
                 approve=approve if may_apply else None,
                 narrator=tell_step,

@@ -17,14 +17,14 @@ def command(as_json: bool) -> int:
     from cudafit.host.engines import find_engines
     from cudafit.host.probe import probe_machine
     from cudafit.host.software import find_compilers, find_frameworks
-    from cudafit.host.system import System
+    from cudafit.host.system import MachineFiles
     from cudafit.model.public import public_json
     from cudafit.packages.environment import active_site_dirs
 
     target = probe_machine()
     if target.probe:
         software = (*find_compilers(), *find_frameworks(active_site_dirs()))
-        engines = None if os.name == "nt" else find_engines(System(Path("/"), os.environ))
+        engines = None if os.name == "nt" else find_engines(MachineFiles(Path("/"), os.environ))
         target = replace(target, probe=replace(target.probe, software=software, engines=engines))
     if as_json:
         print_verbatim(public_json(target))

@@ -10,7 +10,7 @@ import click
 from cudafit.cli.options import stacked
 from cudafit.report.printing import print_line
 
-Command = Callable[..., int]
+Callback = Callable[..., int]
 
 _no_deps = click.option("--no-deps", is_flag=True, help="Leave out a requirement's dependencies.")
 trust_option = click.option(
@@ -20,7 +20,7 @@ trust_option = click.option(
     metavar="HOST|VARIABLE|FOLDER",
     help="Let a project's files log in to a host, use a variable, or read a folder. Repeatable.",
 )
-_flags: Callable[[Command], Command] = stacked(
+_flags: Callable[[Callback], Callback] = stacked(
     click.option(
         "-r",
         "--requirement",
@@ -56,22 +56,22 @@ _flags: Callable[[Command], Command] = stacked(
 )
 
 
-def index_options(command: Command) -> Command:
-    """Add the flags. The command gets `fetching`, and the files of -r among its `artifacts`."""
-    return _no_deps(solving_options(command))
+def index_flags(command: Callback) -> Callback:
+    """Adds the flags. The command gets `index_options`, and -r files among its `artifacts`."""
+    return _no_deps(solving_flags(command))
 
 
-def solving_options(command: Command) -> Command:
+def solving_flags(command: Callback) -> Callback:
     """The same, for a command that always takes dependencies."""
 
     @wraps(command)
     def gathered(*args: Any, **kwargs: Any) -> int:
         from cudafit.files import cache
         from cudafit.inputs.classify import ListFile
-        from cudafit.inputs.fetching import Fetching, borrowings
+        from cudafit.inputs.options import IndexOptions, borrowings
 
         kwargs["artifacts"] += tuple(map(ListFile, kwargs.pop("lists")))
-        fetching = Fetching(
+        index_options = IndexOptions(
             python=kwargs.pop("python"),
             index_url=kwargs.pop("index_url"),
             dependencies=not kwargs.pop("no_deps", False),
@@ -82,7 +82,7 @@ def solving_options(command: Command) -> Command:
         )
         caching = cache.switched_off() if kwargs.pop("no_cache") else nullcontext()
         with caching, borrowings() as borrowed:
-            status = command(*args, fetching=fetching, **kwargs)
+            status = command(*args, index_options=index_options, **kwargs)
         for wheel, sibling in borrowed.items():
             note = f"{wheel} was judged by the catalogue's reading of {sibling}"
             print_line(f"cudafit: {note}; --no-cache reads the file itself", stderr=True)

@@ -4,19 +4,21 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cudafit.cli.index_options import index_options
+from cudafit.cli.index_options import index_flags
 from cudafit.cli.options import artifacts_argument, output_options
 
 if TYPE_CHECKING:
-    from cudafit.inputs.fetching import Fetching
+    from cudafit.inputs.options import IndexOptions
 
 
 @click.command("inspect")
 @artifacts_argument
-@index_options
+@index_flags
 @click.option("-v", "--verbose", is_flag=True, help="List every binary, and what it links.")
 @output_options
-def command(artifacts: tuple[str, ...], fetching: "Fetching", verbose: bool, output: str) -> int:
+def command(
+    artifacts: tuple[str, ...], index_options: "IndexOptions", verbose: bool, output: str
+) -> int:
     """Show what software holds, and the GPUs and drivers it runs on.
 
     ARTIFACT is as for `check`.
@@ -27,5 +29,5 @@ def command(artifacts: tuple[str, ...], fetching: "Fetching", verbose: bool, out
     from cudafit.report.progress import show_progress
 
     show_progress()
-    show_inspection(inspect_opened(open_artifacts(artifacts, fetching)), output, verbose)
+    show_inspection(inspect_opened(open_artifacts(artifacts, index_options)), output, verbose)
     return 0

@@ -5,15 +5,15 @@ from typing import Any, TypeVar
 
 import click
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 EXIT_STATUS = {"fits": 0, "caveats": 0, "fails": 1, "unknown": 3}
 _JSON_HELP = "Write one JSON document; `cudafit schema` describes it."
 
 
-def stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
+def stacked(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
         for decorator in reversed(decorators):
             command = decorator(command)
         return command
@@ -28,7 +28,7 @@ def _choose_format(ctx: click.Context, param: click.Parameter, chosen: bool) -> 
     ctx.params["output"] = param.name if chosen else ctx.params.get("output", "terminal")
 
 
-def _format(name: str, text: str) -> Callable[[Command], Command]:
+def _format(name: str, text: str) -> Callable[[F], F]:
     return click.option(
         f"--{name}", is_flag=True, expose_value=False, callback=_choose_format, help=text
     )

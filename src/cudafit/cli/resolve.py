@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cudafit.cli.index_options import solving_options
+from cudafit.cli.index_options import solving_flags
 from cudafit.cli.options import EXIT_STATUS, json_option
 from cudafit.cli.target_options import Machine, target_options
 from cudafit.report.printing import print_document
 
 if TYPE_CHECKING:
-    from cudafit.inputs.fetching import Fetching
+    from cudafit.inputs.options import IndexOptions
     from cudafit.resolve.resolution import Resolution
 
 _FILES = ("requirements", "uv", "environment", "apt")
@@ -20,7 +20,7 @@ _FILES = ("requirements", "uv", "environment", "apt")
 @click.command("resolve")
 @click.argument("artifacts", nargs=-1, metavar="REQUIREMENT...")
 @target_options
-@solving_options
+@solving_flags
 @click.option("--conda", is_flag=True, help="Take conda-forge's packages, not wheels.")
 @click.option(
     "--emit",
@@ -47,7 +47,7 @@ _FILES = ("requirements", "uv", "environment", "apt")
 def command(
     artifacts: tuple[str, ...],
     machine: Machine,
-    fetching: "Fetching",
+    index_options: "IndexOptions",
     conda: bool,
     emit: str | None,
     cuda: str | None,
@@ -86,7 +86,7 @@ def command(
     resolution = resolve(
         artifacts,
         machine.targets(),
-        fetching,
+        index_options,
         conda=conda,
         folder=install,
         replaces=replace,

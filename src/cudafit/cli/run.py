@@ -9,8 +9,8 @@ from cudafit.cli.target_options import Machine, target_options
 from cudafit.report.printing import print_line, print_verbatim
 
 if TYPE_CHECKING:
-    from cudafit.run.location import Location
-    from cudafit.run.plan import Plan
+    from cudafit.run.location import ImageLocation
+    from cudafit.run.plan import RunPlan
     from cudafit.run.request import Request
 
 REFUSED = 125
@@ -136,7 +136,9 @@ def _run(request: "Request", machine: Machine) -> int:
     return starting.start(plan, request, launch)
 
 
-def _preflight(request: "Request", location: "Location", engine: str, machine: Machine) -> "Plan":
+def _preflight(
+    request: "Request", location: "ImageLocation", engine: str, machine: Machine
+) -> "RunPlan":
     from cudafit.run import preflight
 
     key = preflight.key_of(request, location, engine, machine)

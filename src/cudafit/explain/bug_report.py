@@ -7,7 +7,7 @@ from cudafit.explain.numbers import Values
 from cudafit.facts.dependents import dependents
 from cudafit.facts.frameworks import framework_of
 from cudafit.host.pasted import pasted_target
-from cudafit.index.listings import Listed, listed_packages
+from cudafit.index.listings import ListedPackage, listed_packages
 from cudafit.model.errors import CudafitError
 from cudafit.model.target import Target
 from cudafit.model.text import normalised
@@ -32,10 +32,10 @@ def reported_machine(text: str) -> Target | None:
     return None
 
 
-def reported_packages(text: str) -> list[Listed]:
+def reported_packages(text: str) -> list[ListedPackage]:
     listed = listed_packages(text) if re.search(r"==[0-9]| Version", text) else []
     printed = [
-        Listed(normalised(name), version, number)
+        ListedPackage(normalised(name), version, number)
         for number, line in enumerate(text.splitlines(), 1)
         for word, pattern in _INSTALLED.items()
         if word in line
@@ -44,7 +44,7 @@ def reported_packages(text: str) -> list[Listed]:
     return [*listed, *reversed(printed)]
 
 
-def values_of_packages(packages: list[Listed]) -> Values:
+def values_of_packages(packages: list[ListedPackage]) -> Values:
     """Where two CUDA runtimes or two frameworks are listed, neither is known to have run."""
     versions = {framework_of(p.name): p.version.partition("+")[0] for p in packages[::-1]}
     values = {f"{name}_version": version for name, version in versions.items() if name}

@@ -13,7 +13,7 @@ from cudafit.explain.needs import catalogued_cuda
 from cudafit.explain.numbers import Values, values_of_log
 from cudafit.explain.scanner import Scan
 from cudafit.explain.traces import failing_package, is_in_traceback, system_values
-from cudafit.explain.wording import Told, cited, findings_of
+from cudafit.explain.wording import CitedFinding, cited, findings_of
 from cudafit.facts.causes import has_trait, root_cause_first
 from cudafit.facts.signatures import ADVISORY
 from cudafit.model.findings import Cause, Finding
@@ -59,19 +59,19 @@ def explain(
     is_wanted = bool(environment) or (bool(diagnoses or is_advised) and (always_check or in_doubt))
     checked = list(check()) if check and is_wanted else None
     traced = [f for f in checked or () if f.package and is_in_traceback(f.package, scan.plain)]
-    issues = [Told(issue, []) for issue in known_issues(scan, shared, target, checked)]
+    issues = [CitedFinding(issue, []) for issue in known_issues(scan, shared, target, checked)]
     if environment and traced:
         checked = [f for f in checked or () if f in traced or not f.package]
     faults += checked or ()
     where: tuple[str, ...] = ()
     if environment:
         where = (f"cudafit checked the traceback's environment, {environment}.",)
-    findings: list[Told] = []
+    findings: list[CitedFinding] = []
     for diagnosis in diagnoses:
         if confirmed := _confirming(diagnosis, faults):
             quotes = cited(diagnosis, scan.counts_are_exact)
             findings += (
-                Told(replace(one, evidence=(*quotes, *where, *one.evidence)), quotes)
+                CitedFinding(replace(one, evidence=(*quotes, *where, *one.evidence)), quotes)
                 for one in confirmed
             )
             continue
@@ -104,8 +104,11 @@ def _shared_values(scan: Scan, target: Target | None) -> Values:
 
 
 def _with_unspoken(
-    findings: list[Told], traced: list[Finding], where: tuple[str, ...], said: list[Diagnosis]
-) -> list[Told]:
+    findings: list[CitedFinding],
+    traced: list[Finding],
+    where: tuple[str, ...],
+    said: list[Diagnosis],
+) -> list[CitedFinding]:
     """Adds the errors of the traceback's packages that no message speaks of."""
     told = {(one.finding.cause, one.finding.summary) for one in findings}
     errors = root_cause_first(
@@ -116,7 +119,9 @@ def _with_unspoken(
     if any((one.cause, one.summary) in told for one in errors):
         return findings
     unspoken = [
-        Told(replace(one, evidence=(*where, _UNSPOKEN.format(one.package), *one.evidence)), [])
+        CitedFinding(
+            replace(one, evidence=(*where, _UNSPOKEN.format(one.package), *one.evidence)), []
+        )
         for one in errors
     ]
     log_is_clear = any(one.level == "error" for one in said)
@@ -139,7 +144,7 @@ def _confirming(diagnosis: Diagnosis, faults: Iterable[Finding]) -> list[Finding
     )
 
 
-def _each_cause_once(findings: list[Told]) -> tuple[Finding, ...]:
+def _each_cause_once(findings: list[CitedFinding]) -> tuple[Finding, ...]:
     merged: dict[Cause, Finding] = {}
     for finding, quotes in findings:
         first = merged.setdefault(finding.cause, finding)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cudafit.explain.diagnosis import Diagnosis
-from cudafit.explain.hearsay import situation_of
+from cudafit.explain.from_log import situation_of
 from cudafit.explain.numbers import Values
 from cudafit.explain.scanner import Sighting
 from cudafit.facts.signatures import advice_row, wording_of
@@ -23,13 +23,13 @@ _BY_GIST = "cudafit does not know this message, and goes only by its words."
 _SEVERITIES: dict[str, Severity] = {"warning": "warning", "harmless": "note"}
 
 
-class Told(NamedTuple):
+class CitedFinding(NamedTuple):
     finding: Finding
     quotes: list[str]
     """The part of its evidence that cites the log."""
 
 
-def findings_of(diagnosis: Diagnosis, target: Target | None, exact: bool) -> Iterator[Told]:
+def findings_of(diagnosis: Diagnosis, target: Target | None, exact: bool) -> Iterator[CitedFinding]:
     """One for each cause that is still open."""
     signature, values, causes = diagnosis.signature, diagnosis.values, diagnosis.causes
     settled = len(causes) == 1 and not signature.near
@@ -68,7 +68,7 @@ def findings_of(diagnosis: Diagnosis, target: Target | None, exact: bool) -> Ite
             test = advised([signature.test], values, situation)
             fixes = finding_of(fault, situation.target, remedies=test).fixes
             finding = _with_test(finding, fixes, is_guess=bool(signature.near))
-        yield Told(finding, quotes if first else [])
+        yield CitedFinding(finding, quotes if first else [])
 
 
 def _only_looks(names: Sequence[str]) -> bool:

@@ -40,7 +40,7 @@ NEW_CUDNN = "9.11"
 _FIRST_GPU_OF_NEW_CUDNN = Capability(7, 5)
 
 
-class Library(Struct, frozen=True, forbid_unknown_fields=True):
+class NvidiaLibrary(Struct, frozen=True, forbid_unknown_fields=True):
     title: str
     pip: str
     conda: str
@@ -76,7 +76,7 @@ class Supplier(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class _Table(Struct, forbid_unknown_fields=True):
-    libraries: dict[str, Library]
+    libraries: dict[str, NvidiaLibrary]
     suppliers: dict[str, Supplier]
 
 
@@ -85,7 +85,7 @@ def _table() -> _Table:
     return load_table("libraries", _Table)
 
 
-def libraries() -> dict[str, Library]:
+def libraries() -> dict[str, NvidiaLibrary]:
     return _table().libraries
 
 
@@ -131,7 +131,7 @@ def dll_named(soname: str) -> str:
 
 
 @cache
-def library_of(soname: str | None) -> Library | None:
+def library_of(soname: str | None) -> NvidiaLibrary | None:
     return libraries().get(split_soname(soname or "")[0])
 
 
@@ -189,7 +189,7 @@ def cuda_of_soname(soname: str) -> Version:
     return (int(major),) if stem == "libcudart" and 0 < len(major) < 3 else ()
 
 
-def family_of(name: str) -> Library | None:
+def family_of(name: str) -> NvidiaLibrary | None:
     """The library that this is, or is a part of, as libcudnn_ops.so.9 is of cuDNN."""
     return library_of(name) or libraries().get(split_soname(name)[0].partition("_")[0])
 

@@ -15,7 +15,7 @@ _SPAN = r"([0-9]{1,2}\.[0-9])?-?([0-9]{1,2}\.[0-9])?"
 Gpus = Annotated[str, Meta(pattern=rf"^{_SPAN}( {_SPAN})*$")]
 
 
-class Choice(Struct, frozen=True, forbid_unknown_fields=True):
+class KernelChoice(Struct, frozen=True, forbid_unknown_fields=True):
     files: str
     gpus: Gpus = "-"
     instead_of: str = ""
@@ -30,7 +30,7 @@ class Demands(Struct, frozen=True, forbid_unknown_fields=True):
     gpus: Gpus = "-"
     feature: str = ""
     is_note: bool = False
-    chooses: tuple[Choice, ...] = ()
+    chooses: tuple[KernelChoice, ...] = ()
     generates: bool = False
     needs_exact_chip: bool = False
     tools: tuple[Tool, ...] = ()

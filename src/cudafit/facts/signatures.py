@@ -96,14 +96,14 @@ class AdviceRow(Struct, frozen=True, forbid_unknown_fields=True):
     any_vendor: bool = False
 
 
-class Library(Struct, frozen=True, forbid_unknown_fields=True):
+class LibraryWheel(Struct, frozen=True, forbid_unknown_fields=True):
     cuda: str
     wheel: str
 
 
 class Advice(Struct, frozen=True, forbid_unknown_fields=True):
     fixes: dict[str, AdviceRow]
-    libraries: dict[str, Library]
+    libraries: dict[str, LibraryWheel]
     extensions: dict[str, str]
     old_conda_releases: dict[str, tuple[str, ...]]
     causes: dict[Cause, dict[str, Any]] = {}

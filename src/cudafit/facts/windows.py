@@ -12,7 +12,7 @@ from cudafit.model.versions import Version, dotted, parse_version
 _PYTHONS = re.compile(r"python(3[0-9]*)t?(_d)?\.dll", re.IGNORECASE)
 
 
-class Loading(Struct, frozen=True, forbid_unknown_fields=True):
+class DllLoading(Struct, frozen=True, forbid_unknown_fields=True):
     """The fields are explained in windows.toml."""
 
     essential: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class _Table(Struct, forbid_unknown_fields=True):
     suppliers: dict[str, DllSupplier]
     drivers: dict[str, str]
     floors: dict[str, str]
-    packages: dict[str, Loading]
+    packages: dict[str, DllLoading]
     linux_only: dict[str, str]
 
 
@@ -109,7 +109,7 @@ def floor_of(cuda: Version) -> str | None:
     return own if is_first and own else _table().floors.get(str(cuda[0]), own)
 
 
-def loading_of(name: str) -> Loading | None:
+def loading_of(name: str) -> DllLoading | None:
     return _table().packages.get(name)
 
 

@@ -42,7 +42,7 @@ _MADE_IN = {
 _switched_off: list[None] = []
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     path: str
     kind: str
     size: int
@@ -144,7 +144,7 @@ def identity(status: os.stat_result) -> str | None:
     )
 
 
-def entries() -> list[Entry]:
+def entries() -> list[CacheEntry]:
     found = []
     with suppress(OSError), os.scandir(folder() / _ENTRIES) as files:
         for file in files:
@@ -152,11 +152,11 @@ def entries() -> list[Entry]:
                 with suppress(OSError):
                     status = file.stat(follow_symlinks=False)
                     kind = "unfinished" if match[2] else match[1]
-                    found.append(Entry(file.path, kind, status.st_size, status.st_mtime))
+                    found.append(CacheEntry(file.path, kind, status.st_size, status.st_mtime))
     return found
 
 
-def clear() -> list[Entry]:
+def clear() -> list[CacheEntry]:
     """Remove cudafit's own files, and no other. Unlike the rest, this reports its failure."""
     removed = entries()
     for path in [*(entry.path for entry in removed), str(folder() / _ENTRIES / _GROWTH)]:

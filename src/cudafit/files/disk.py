@@ -11,7 +11,7 @@ from posixpath import basename
 
 from cudafit.files import cache
 from cudafit.files.progress import reading
-from cudafit.files.tree import MAX_TEXT, Kind, Tree
+from cudafit.files.tree import MAX_TEXT, FileKind, Tree
 from cudafit.formats.binary import SNIFF_SIZE, foreign_binary, looks_binary, read_binary
 from cudafit.formats.window import Buffer
 from cudafit.model.binary import Binary, CodeGroup
@@ -33,7 +33,7 @@ class DiskTree(Tree):
     def __init__(self, root: str | Path = "/") -> None:
         super().__init__()
         self._prefix = os.fspath(root).rstrip("/\\")
-        self._kinds: dict[str, Kind | None] = {}
+        self._kinds: dict[str, FileKind | None] = {}
         self._binaries: dict[str, Binary | None] = {}
 
     @classmethod
@@ -50,7 +50,7 @@ class DiskTree(Tree):
             return shown_path(f"{path}/" if path.count("/") == 1 else path)
         return self._prefix + path
 
-    def kind(self, path: str) -> Kind | None:
+    def kind(self, path: str) -> FileKind | None:
         if path not in self._kinds:
             try:
                 mode = os.lstat(self.on_disk(path)).st_mode
@@ -66,7 +66,7 @@ class DiskTree(Tree):
         target = os.readlink(self.on_disk(path))
         return tree_path(target) if os.name == "nt" else target
 
-    def children(self, folder: str) -> Iterator[tuple[str, Kind]]:
+    def children(self, folder: str) -> Iterator[tuple[str, FileKind]]:
         if os.name == "nt" and self._prefix + folder == "/":
             return  # the drives are not listed
         try:
@@ -145,7 +145,7 @@ class DiskTree(Tree):
         return binary
 
 
-_KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
+_KINDS: dict[int, FileKind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
 def _is_executable(path: str) -> bool:

@@ -10,7 +10,7 @@ import zstandard
 
 from cudafit.files import cache
 from cudafit.files.listed import ListedTree, Symlink, rooted
-from cudafit.files.members import Member, Passing
+from cudafit.files.members import Member, StreamedMember
 from cudafit.files.spool import MAX_MEMBERS, spooled
 from cudafit.formats.window import Buffer
 from cudafit.model.binary import Binary, CodeGroup
@@ -20,15 +20,15 @@ WHITEOUT = ".wh."
 OPAQUE = ".wh..wh..opq"
 
 
-class Origin(NamedTuple):
-    reread: Callable[[], Generator[Passing, None, None]]
+class ArchiveSource(NamedTuple):
+    reread: Callable[[], Generator[StreamedMember, None, None]]
     key: str | None = None
     """Settles the archive's contents, for the cache."""
 
 
 class Stored(NamedTuple):
     member: Member
-    origin: Origin | None = None
+    origin: ArchiveSource | None = None
 
 
 _PLAIN = Stored(Member(""))
@@ -37,11 +37,11 @@ _PLAIN = Stored(Member(""))
 class LayeredTree(ListedTree[Stored]):
     def __init__(self) -> None:
         super().__init__()
-        self.origins: list[Origin] = []
+        self.origins: list[ArchiveSource] = []
         """The lowest first."""
         self._count = 0
 
-    def lay(self, members: Iterable[Member], origin: Origin) -> None:
+    def lay(self, members: Iterable[Member], origin: ArchiveSource) -> None:
         """Add an archive's members, over whatever is here."""
         self._resolved.clear()
         self.origins.append(origin)
@@ -61,7 +61,7 @@ class LayeredTree(ListedTree[Stored]):
             elif path != "/":
                 self.remove(path)
 
-    def lay_layer(self, members: Collection[Member], origin: Origin) -> None:
+    def lay_layer(self, members: Collection[Member], origin: ArchiveSource) -> None:
         """Whiteouts hide what the layers below hold, wherever they stand in their own."""
         for member in filter(_is_whiteout, members):
             folder, name = split(rooted(member.name))

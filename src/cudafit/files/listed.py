@@ -4,10 +4,10 @@ import posixpath
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
-from cudafit.files.tree import Kind, Tree
+from cudafit.files.tree import FileKind, Tree
 from cudafit.model.errors import DamagedError
 
-Member = TypeVar("Member")
+M = TypeVar("M")
 
 # One short member can imply hundreds of folders.
 _MAX_IMPLIED = 64 << 20
@@ -22,14 +22,14 @@ def rooted(name: str) -> str:
     return "/" + posixpath.normpath("/" + name).lstrip("/")
 
 
-class ListedTree(Tree, Generic[Member]):
+class ListedTree(Tree, Generic[M]):
     def __init__(self) -> None:
         super().__init__()
-        self._folders: dict[str, dict[str, Member | Symlink | None]] = {"/": {}}
+        self._folders: dict[str, dict[str, M | Symlink | None]] = {"/": {}}
         """Each folder's children by name; None stands for a folder."""
         self._implied = 0
 
-    def add(self, path: str, member: Member | Symlink | None) -> None:
+    def add(self, path: str, member: M | Symlink | None) -> None:
         """Add a file, a link or (None) a folder, replacing whatever else was there."""
         if path == "/":
             return
@@ -49,11 +49,11 @@ class ListedTree(Tree, Generic[Member]):
             children = self._folders.pop(folder, {})
             pending += [f"{folder}/{name}" for name, child in children.items() if child is None]
 
-    def member(self, path: str) -> Member | None:
+    def member(self, path: str) -> M | None:
         found = self._entry(path)
         return None if isinstance(found, Symlink) else found
 
-    def kind(self, path: str) -> Kind | None:
+    def kind(self, path: str) -> FileKind | None:
         if path in self._folders:
             return "folder"
         found = self._entry(path)
@@ -62,14 +62,14 @@ class ListedTree(Tree, Generic[Member]):
     def link_target(self, path: str) -> str:
         return str(self._entry(path))
 
-    def children(self, folder: str) -> Iterator[tuple[str, Kind]]:
+    def children(self, folder: str) -> Iterator[tuple[str, FileKind]]:
         return ((name, _kind(child)) for name, child in self._folders.get(folder, {}).items())
 
-    def _entry(self, path: str) -> Member | Symlink | None:
+    def _entry(self, path: str) -> M | Symlink | None:
         parent, _, name = path.rpartition("/")
         return self._folders.get(parent or "/", {}).get(name)
 
-    def _folder(self, path: str) -> dict[str, Member | Symlink | None]:
+    def _folder(self, path: str) -> dict[str, M | Symlink | None]:
         """Archives need not list the folders above a file."""
         missing = []
         above = path
@@ -86,5 +86,5 @@ class ListedTree(Tree, Generic[Member]):
         return self._folders[path]
 
 
-def _kind(child: object) -> Kind:
+def _kind(child: object) -> FileKind:
     return "folder" if child is None else "link" if isinstance(child, Symlink) else "file"

@@ -37,7 +37,7 @@ _MAX_KEPT = 256 << 20
 _LONGEST_PATH = 4096  # as in Linux
 
 
-class Passing(NamedTuple):
+class StreamedMember(NamedTuple):
     """A member as a reader meets it. Its chunks can be taken only until the next one comes."""
 
     name: str
@@ -59,7 +59,9 @@ class Member(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False)
     """A small file that describes packages, or Python source; compressed."""
 
 
-def read_members(passing: Iterable[Passing], *, linker_inputs: bool = True) -> Iterator[Member]:
+def read_members(
+    passing: Iterable[StreamedMember], *, linker_inputs: bool = True
+) -> Iterator[Member]:
     compressor = zstandard.ZstdCompressor(level=1)
     kept = 0
     for count, (name, kind, target, size, chunks, _, _) in enumerate(passing, 1):

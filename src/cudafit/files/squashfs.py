@@ -9,7 +9,7 @@ from functools import lru_cache
 import lz4.block
 import zstandard
 
-from cudafit.files.members import Passing
+from cudafit.files.members import StreamedMember
 from cudafit.files.spool import refuse_bombs
 from cudafit.model.errors import DamagedError
 
@@ -61,7 +61,7 @@ class SquashFs:
         self.metadata = lru_cache(256)(self._metadata)
         self._fragment = lru_cache(32)(self._read_fragment)
 
-    def passing(self) -> Generator[Passing, None, None]:
+    def passing(self) -> Generator[StreamedMember, None, None]:
         seen: dict[int, str] = {}
         pending = [("", self._root)]
         while pending:
@@ -73,18 +73,18 @@ class SquashFs:
             if reference in seen:
                 if kind == _FOLDER:
                     raise _corrupt("a folder holds itself")
-                yield Passing(name, "hardlink", seen[reference])
+                yield StreamedMember(name, "hardlink", seen[reference])
                 continue
             seen[reference] = name
             if kind == _FOLDER:
-                yield Passing(name, "folder")
+                yield StreamedMember(name, "folder")
                 children = [(f"{name}/{n}", r) for n, r in self._children(cursor, is_extended)]
                 pending += reversed(children)
             elif kind == _FILE:
                 yield self._file(name, cursor, is_extended)
             elif kind == _LINK:
                 target = cursor.read(min(cursor.take("<4xI")[0], _LONGEST_LINK + 1))
-                yield Passing(name, "link", target.decode(errors="surrogateescape"))
+                yield StreamedMember(name, "link", target.decode(errors="surrogateescape"))
 
     def _children(self, inode: "_Cursor", is_extended: bool) -> Iterator[tuple[str, int]]:
         if is_extended:
@@ -102,7 +102,7 @@ class SquashFs:
                 self._count(256)
                 yield name, start << 16 | within
 
-    def _file(self, name: str, inode: "_Cursor", is_extended: bool) -> Passing:
+    def _file(self, name: str, inode: "_Cursor", is_extended: bool) -> StreamedMember:
         if is_extended:
             start, size, fragment, offset = inode.take("<QQ12xII4x")
         else:
@@ -120,7 +120,7 @@ class SquashFs:
             if left:
                 yield _whole(self._fragment(fragment)[offset : offset + left], left)
 
-        return Passing(name, "file", "", size, chunks())
+        return StreamedMember(name, "file", "", size, chunks())
 
     def _read_fragment(self, index: int) -> bytes:
         block, row = divmod(index, _FRAGMENTS_PER_BLOCK)

@@ -6,13 +6,13 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, cast
 
-from cudafit.files.layers import LayeredTree, Origin
-from cudafit.files.members import MemberKind, Passing, read_members
+from cudafit.files.layers import ArchiveSource, LayeredTree
+from cudafit.files.members import MemberKind, StreamedMember, read_members
 from cudafit.files.spool import CHUNK
 from cudafit.files.streams import Readable
 from cudafit.model.errors import DamagedError
 
-Opener = Callable[[], AbstractContextManager[Readable]]
+TarOpener = Callable[[], AbstractContextManager[Readable]]
 """Opens the unpacked stream from its start."""
 
 _MAX_HEADER = 1 << 20
@@ -24,9 +24,9 @@ _KINDS: dict[bytes, MemberKind] = {
 
 
 class TarTree(LayeredTree):
-    def read(self, opener: Opener) -> None:
+    def read(self, opener: TarOpener) -> None:
         """Add a stream's members, over whatever is here."""
-        self.lay(read_members(passing(opener)), Origin(partial(passing, opener)))
+        self.lay(read_members(passing(opener)), ArchiveSource(partial(passing, opener)))
 
 
 class _Header(tarfile.TarInfo):
@@ -48,11 +48,11 @@ class _Header(tarfile.TarInfo):
         return cast(Any, super())._proc_member(archive)
 
 
-def passing(opener: Opener) -> Generator[Passing, None, None]:
+def passing(opener: TarOpener) -> Generator[StreamedMember, None, None]:
     with opener() as stream:
         for member, tar in headers(_Forward(stream)):
             described = (member.name, kind_of(member), member.linkname, member.size)
-            yield Passing(*described, _chunks(tar, member), member.mode, member.mtime)
+            yield StreamedMember(*described, _chunks(tar, member), member.mode, member.mtime)
 
 
 def headers(file: Any) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:

@@ -10,7 +10,7 @@ from cudafit.formats.window import Buffer
 from cudafit.model.binary import Binary, CodeGroup
 from cudafit.model.errors import DamagedError
 
-Kind = Literal["file", "folder", "link"]
+FileKind = Literal["file", "folder", "link"]
 
 MAX_TEXT = 16 << 20
 _MAX_LINKS = 40  # as in Linux
@@ -23,13 +23,13 @@ class Tree(ABC):
         self._resolved: dict[str, str | None] = {}
 
     @abstractmethod
-    def kind(self, path: str) -> Kind | None: ...
+    def kind(self, path: str) -> FileKind | None: ...
 
     @abstractmethod
     def link_target(self, path: str) -> str: ...
 
     @abstractmethod
-    def children(self, folder: str) -> Iterator[tuple[str, Kind]]: ...
+    def children(self, folder: str) -> Iterator[tuple[str, FileKind]]: ...
 
     @abstractmethod
     def binaries(self, paths: Collection[str]) -> dict[str, Binary]:
@@ -80,7 +80,7 @@ class Tree(ABC):
         data = self.data(path)
         return None if data is None else data.decode("utf-8-sig", "replace")
 
-    def walk(self, folder: str, skip: Collection[str] = ()) -> Iterator[tuple[str, Kind]]:
+    def walk(self, folder: str, skip: Collection[str] = ()) -> Iterator[tuple[str, FileKind]]:
         """Every file and link below a folder. Links are not followed."""
         pending = [folder]
         while pending:

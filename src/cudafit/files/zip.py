@@ -22,7 +22,7 @@ from cudafit.formats.window import Buffer
 from cudafit.model.binary import Binary
 from cudafit.model.errors import DamagedError
 
-Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+ZipOpener = Callable[[], AbstractContextManager[IO[bytes]]]
 """Opens the archive anew, so that each thread has a position of its own."""
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -32,7 +32,7 @@ _SNIFF_PACKED = 1024
 
 
 class ZipTree(ListedTree[zipfile.ZipInfo]):
-    def __init__(self, label: str, opener: Opener) -> None:
+    def __init__(self, label: str, opener: ZipOpener) -> None:
         super().__init__()
         self.watch: Callable[[str, Binary, Buffer], None] | None = None
         """Is shown each binary while its bytes are at hand."""

@@ -16,17 +16,17 @@ from cudafit.files.listed import ListedTree
 from cudafit.files.zip import ZipTree
 from cudafit.formats.binary import may_be_binary, read_kernel_names
 from cudafit.formats.window import Buffer
-from cudafit.model.binary import Binary, CodeGroup, Entry
+from cudafit.model.binary import Binary, CodeGroup, FatbinEntry
 from cudafit.model.errors import CudafitError, DamagedError
 
 _DESCRIPTION = re.compile(r"/[^/]+\.dist-info/(METADATA|RECORD|WHEEL)")
 # A GPU that lacks the bulk of a large library is told so without a list of its kernels.
 _SLOW_TO_NAME = 256 << 20
 
-Sources = dict[str, bytes]
+PythonFiles = dict[str, bytes]
 """An archive's Python files by path, each packed."""
 
-_KernelNames = list[tuple[tuple[Entry, ...], list[str]]]
+_KernelNames = list[tuple[tuple[FatbinEntry, ...], list[str]]]
 
 
 class Reading(Struct, frozen=True, kw_only=True):
@@ -49,7 +49,7 @@ class Archive(NamedTuple):
     reopen: Callable[[], ZipTree]
     names_kernels: bool = True
     """False where that alone would have a whole wheel fetched."""
-    sources: Callable[[], Sources] | None = None
+    sources: Callable[[], PythonFiles] | None = None
     """Gets all of its Python at once, where a request for each file would be slow."""
 
 
@@ -62,7 +62,7 @@ def is_source(path: str) -> bool:
     return path.endswith((".py", ".pyi", ".pth")) and "/tests/" not in path
 
 
-def read_sources(tree: ZipTree) -> Sources:
+def read_sources(tree: ZipTree) -> PythonFiles:
     texts = ((path, tree.small_file(path)) for path, _ in tree.walk("/") if is_source(path))
     return {path: cache.packed(text) for path, text in texts if text is not None}
 

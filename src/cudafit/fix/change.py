@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from cudafit.index.selection import Chosen
+from cudafit.index.selection import ResolvedFile
 from cudafit.model.remedies import SetVariable
 
 if TYPE_CHECKING:
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Change:
-    wheels: dict[str, Chosen | None] = field(default_factory=dict)
+    wheels: dict[str, ResolvedFile | None] = field(default_factory=dict)
     """By package. None removes it."""
     records: "dict[str, RepoDataRecord | None]" = field(default_factory=dict)
     """The same for conda's packages."""

@@ -13,25 +13,25 @@ from packaging.version import Version
 from cudafit.checking import report_of
 from cudafit.files.disk import DiskTree
 from cudafit.fix import steps
-from cudafit.fix.entry import Entry
+from cudafit.fix.entry import JournalEntry
 from cudafit.fix.fetching import lay_out
 from cudafit.fix.in_use import refuse_if_in_use
 from cudafit.fix.inventory import Inventory
 from cudafit.fix.journal import Journal
-from cudafit.fix.leftovers import findings_of
 from cudafit.fix.observed import Observed, observed_in
 from cudafit.fix.origins import release_of
 from cudafit.fix.planning import Planner
 from cudafit.fix.proof import Proof
-from cudafit.fix.prospect import Bench, Prospect
+from cudafit.fix.prospect import Evaluator, Outcome
 from cudafit.fix.receipts import edited_files, listed_files, receipts_in
 from cudafit.fix.recovery import recovery_of
+from cudafit.fix.remaining import findings_of
 from cudafit.fix.repair import Changed, Repair
 from cudafit.fix.solving import Solver
 from cudafit.fix.undoing import SYSTEMS_PYTHON, reversed_changes
 from cudafit.index.urls import local_path
-from cudafit.inputs.fetching import Fetching
 from cudafit.inputs.opening import open_site
+from cudafit.inputs.options import IndexOptions
 from cudafit.model.errors import CudafitError
 from cudafit.model.findings import Trial, verdict_of
 from cudafit.model.target import Target
@@ -63,7 +63,7 @@ class _BrokenPromiseError(Exception):
 def fix(
     name: str | None,
     target: Target,
-    fetching: Fetching,
+    index_options: IndexOptions,
     *,
     keep: Sequence[str] = (),
     approve: Callable[[Repair], bool] | None = None,
@@ -77,8 +77,10 @@ def fix(
             stack.enter_context(journal.locked())
         stack.enter_context(limited(math.inf, narrator))
 
-        def opened(observed: Sequence[Observed] = ()) -> Bench:
-            return Bench(Inventory(open_site(name), keep), target, fetching, stack, observed)
+        def opened(observed: Sequence[Observed] = ()) -> Evaluator:
+            return Evaluator(
+                Inventory(open_site(name), keep), target, index_options, stack, observed
+            )
 
         if stopped := journal.stopped:
             recovery = _recovery(stopped, opened(), refusal)
@@ -91,17 +93,17 @@ def fix(
 
 def _repaired(
     journal: Journal,
-    opened: Callable[[Sequence[Observed]], Bench],
+    opened: Callable[[Sequence[Observed]], Evaluator],
     refusal: str,
     approve: Callable[[Repair], bool] | None,
 ) -> Repair:
     """Offers plans one after another, until one keeps its promise or is declined."""
-    bench = opened(())
-    _refuse_unknown(bench)
-    planner, taken_back = Planner(bench), None
+    evaluator = opened(())
+    _refuse_unknown(evaluator)
+    planner, taken_back = Planner(evaluator), None
     for number in range(1, _MAX_PLANS + 1):
         planned = planner.plan()
-        repair = _repair(bench, planned, refusal, planner.solver)
+        repair = _repair(evaluator, planned, refusal, planner.solver)
         if taken_back and not planned.change:
             break
         if taken_back:
@@ -111,14 +113,17 @@ def _repaired(
         try:
             left, trials = _apply(journal, planned, repair.changes, opened, number < _MAX_PLANS)
         except _BrokenPromiseError as error:
-            findings = report_of([bench.start.seen]).findings
+            findings = report_of([evaluator.start.seen]).findings
             why = f"it was taken back, since {error}"
             taken_back = replace(repair, findings=findings, refusal=why, taken_back=True)
             if error.is_useless:
-                bench.refuted.add(planned.change.key)
+                evaluator.refuted.add(planned.change.key)
             if error.observed:
-                refuted, bench = bench.refuted, opened((*bench.observed, *error.observed))
-                bench.refuted, planner = refuted, Planner(bench)
+                refuted, evaluator = (
+                    evaluator.refuted,
+                    opened((*evaluator.observed, *error.observed)),
+                )
+                evaluator.refuted, planner = refuted, Planner(evaluator)
         else:
             return _applied(repair, left, trials)
     assert taken_back
@@ -136,21 +141,21 @@ def _refusal(root: Path) -> str:
     return ""
 
 
-def _recovery(stopped: Entry, bench: Bench, refusal: str) -> Repair:
+def _recovery(stopped: JournalEntry, evaluator: Evaluator, refusal: str) -> Repair:
     """Returns the plan to take a stopped fix back."""
     return Repair(
-        verdict=bench.start.verdict,
+        verdict=evaluator.start.verdict,
         planned="unknown",
         stopped=True,
         changes=reversed_changes(recovery_of(stopped).changes),
-        findings=report_of([bench.start.seen]).findings,
-        environment=bench.inventory.site.name,
-        target=bench.target.name,
+        findings=report_of([evaluator.start.seen]).findings,
+        environment=evaluator.inventory.site.name,
+        target=evaluator.target.name,
         refusal=refusal,
     )
 
 
-def _applied(repair: Repair, left: Prospect, trials: tuple[Trial, ...]) -> Repair:
+def _applied(repair: Repair, left: Outcome, trials: tuple[Trial, ...]) -> Repair:
     failed = [replace(t, agrees=False) for t in trials if t.is_conclusive and not t.passed]
     seen = left.seen._replace(faults=[*surprises(failed), *left.seen.faults])
     return replace(
@@ -165,21 +170,21 @@ def _applied(repair: Repair, left: Prospect, trials: tuple[Trial, ...]) -> Repai
 
 def _apply(
     journal: Journal,
-    planned: Prospect,
+    planned: Outcome,
     changes: tuple[Changed, ...],
-    opened: Callable[[Sequence[Observed]], Bench],
+    opened: Callable[[Sequence[Observed]], Evaluator],
     may_plan_again: bool,
-) -> tuple[Prospect, tuple[Trial, ...]]:
+) -> tuple[Outcome, tuple[Trial, ...]]:
     """Makes the change, and returns its result and the real imports. A broken promise undoes it."""
-    bench = planned.bench
-    leaving = bench.leaving(planned.change)
-    refuse_if_in_use(bench.inventory.root, bench.inventory.relative(leaving))
+    evaluator = planned.evaluator
+    leaving = evaluator.leaving(planned.change)
+    refuse_if_in_use(evaluator.inventory.root, evaluator.inventory.relative(leaving))
     proof = Proof(planned)
     with journal.entry() as entry:
         next_step(f"Fetching {counted(sum(bool(row.after) for row in changes), 'package')}")
-        lay_out(bench, planned.change, entry / "new")
-        journal.swap(entry, bench.inventory.relative(leaving), changes, bench.start.unmet)
-        left = opened(bench.observed).start
+        lay_out(evaluator, planned.change, entry / "new")
+        journal.swap(entry, evaluator.inventory.relative(leaving), changes, evaluator.start.unmet)
+        left = opened(evaluator.observed).start
         for fault in left.faults:
             if any(left.troubles[t] < planned.troubles.get(t, 9) for t in left.troubles_of(fault)):
                 raise _BrokenPromiseError(f"the result was not as planned: {fault.summary}")
@@ -189,46 +194,51 @@ def _apply(
             )
         trials = proof.trials(left)
         seen = filter(None, (observed_in(trial, left.site) for trial in trials))
-        new = [each for each in seen if each not in bench.observed]
+        new = [each for each in seen if each not in evaluator.observed]
         if refutation := proof.refutation(trials):
             raise _BrokenPromiseError(refutation, new)
         if new and may_plan_again:
             why = f"{new[0].package} still cannot be imported: {new[0].failure.text}"
             raise _BrokenPromiseError(why, new, is_useless=False)
-    left.bench.has_seen_sites, left.bench.in_the_end = bench.has_seen_sites, bench.in_the_end
-    left.bench.origins, left.bench.stays = bench.origins, bench.stays
+    left.evaluator.has_seen_sites, left.evaluator.in_the_end = (
+        evaluator.has_seen_sites,
+        evaluator.in_the_end,
+    )
+    left.evaluator.origins, left.evaluator.stays = evaluator.origins, evaluator.stays
     return left, trials
 
 
-def _repair(bench: Bench, planned: Prospect, refusal: str, solver: Solver) -> Repair:
+def _repair(evaluator: Evaluator, planned: Outcome, refusal: str, solver: Solver) -> Repair:
     change = planned.change
-    manifest = steps.for_manifest(bench, change)
-    rows = [_with_distance(row, planned, solver) for row in steps.rows(bench, change)]
+    manifest = steps.for_manifest(evaluator, change)
+    rows = [_with_distance(row, planned, solver) for row in steps.rows(evaluator, change)]
     rows = _with_edits(rows, planned)
     return Repair(
-        verdict=bench.start.verdict,
+        verdict=evaluator.start.verdict,
         planned=planned.verdict,
-        changes=tuple(bench.session.each(lambda row: _sized(row, planned), rows) if rows else ()),
-        findings=findings_of(planned),
-        environment=bench.inventory.site.name,
-        target=bench.target.name,
-        command=(windows_shell() if bench.inventory.on_windows else Shell()).line(
-            list(steps.actions(bench, change))
+        changes=tuple(
+            evaluator.session.each(lambda row: _sized(row, planned), rows) if rows else ()
         ),
-        manifest=fix_of(manifest, os=bench.target.os) if manifest else None,
+        findings=findings_of(planned),
+        environment=evaluator.inventory.site.name,
+        target=evaluator.target.name,
+        command=(windows_shell() if evaluator.inventory.on_windows else Shell()).line(
+            list(steps.actions(evaluator, change))
+        ),
+        manifest=fix_of(manifest, os=evaluator.target.os) if manifest else None,
         refusal=refusal if change else "",
         stays=tuple(f"{name} stays as it is: {why}" for name, why in _staying(planned)),
     )
 
 
-def _staying(planned: Prospect) -> list[tuple[str, str]]:
+def _staying(planned: Outcome) -> list[tuple[str, str]]:
     moved = {*planned.change.wheels, *planned.change.records}
-    return [(name, why) for name, why in planned.bench.stays.items() if name not in moved]
+    return [(name, why) for name, why in planned.evaluator.stays.items() if name not in moved]
 
 
-def _with_edits(rows: list[Changed], planned: Prospect) -> list[Changed]:
+def _with_edits(rows: list[Changed], planned: Outcome) -> list[Changed]:
     """Names in each row the files that the user has changed, and that the plan replaces."""
-    change, root = planned.change, planned.bench.inventory.root
+    change, root = planned.change, planned.evaluator.inventory.root
     going = set(map(normalised, (*change.wheels, *change.records)))
     listed = listed_files(receipts_in(root)) if going else {}
     places = {name: root / name for name, row in listed.items() if row.packages & going}
@@ -239,8 +249,11 @@ def _with_edits(rows: list[Changed], planned: Prospect) -> list[Changed]:
     ]
 
 
-def _with_distance(row: Changed, planned: Prospect, solver: Solver) -> Changed:
-    chosen, before = planned.change.wheels.get(row.name), planned.bench.start.packages.get(row.name)
+def _with_distance(row: Changed, planned: Outcome, solver: Solver) -> Changed:
+    chosen, before = (
+        planned.change.wheels.get(row.name),
+        planned.evaluator.start.packages.get(row.name),
+    )
     if not (chosen and before and chosen.version != before.version) or chosen.source:
         return row
     low, high = sorted((release_of(before), Version(chosen.version)))
@@ -252,9 +265,9 @@ def _with_distance(row: Changed, planned: Prospect, solver: Solver) -> Changed:
     return replace(row, skipped=len(versions))
 
 
-def _sized(row: Changed, planned: Prospect) -> Changed:
+def _sized(row: Changed, planned: Outcome) -> Changed:
     """Many indexes do not list sizes."""
-    chosen, session = planned.change.wheels.get(row.name), planned.bench.session
+    chosen, session = planned.change.wheels.get(row.name), planned.evaluator.session
     if row.size is not None or not (chosen and chosen.wheel):
         return row
     if path := local_path(chosen.wheel.url):
@@ -265,10 +278,10 @@ def _sized(row: Changed, planned: Prospect) -> Changed:
     return row
 
 
-def _refuse_unknown(bench: Bench) -> None:
-    inventory = bench.inventory
+def _refuse_unknown(evaluator: Evaluator) -> None:
+    inventory = evaluator.inventory
     unknown = inventory.kept - {package.name for package in inventory.site.packages}
     if unknown and inventory.is_conda:
-        unknown -= set(map(normalised, bench.conda.installed))
+        unknown -= set(map(normalised, evaluator.conda.installed))
     if unknown:
         raise CudafitError(f"--keep: {inventory.site.name} has no {listing(sorted(unknown))}")

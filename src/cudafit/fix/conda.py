@@ -22,7 +22,7 @@ from cudafit.model.text import decoded
 if TYPE_CHECKING:
     from rattler import PrefixRecord, RepoDataRecord
 
-Records = Mapping[str, "RepoDataRecord | None"]
+RecordChanges = Mapping[str, "RepoDataRecord | None"]
 
 _HISTORY, _COPY = "conda-meta/history", ".copy"
 _NOT_A_PACKAGES = (_HISTORY, "CACHEDIR.TAG", ".guard")
@@ -55,7 +55,7 @@ class CondaPrefix:
         infos = {path.rpartition("/")[0] for path in paths if path.endswith("-info/METADATA")}
         return paths | infos
 
-    def staged(self, records: Records) -> DiskTree:
+    def staged(self, records: RecordChanges) -> DiskTree:
         """A tree that has these packages at the environment's own paths."""
         key = frozenset(record.file_name for record in records.values() if record)
         if key not in self._staged:
@@ -99,7 +99,7 @@ class CondaPrefix:
         lines += [f"# update specs: {updated}"] if updated else []
         return "\n".join([*lines, ""])
 
-    def lay_out(self, records: Records, folder: Path) -> None:
+    def lay_out(self, records: RecordChanges, folder: Path) -> None:
         """Only beside Python can rattler tell where a pure package's files go."""
         new = list(filter(None, records.values()))
         is_pure = any(record.noarch.python for record in new)

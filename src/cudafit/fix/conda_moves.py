@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from cudafit.fix.change import Change
-from cudafit.fix.prospect import Prospect
+from cudafit.fix.prospect import Outcome
 from cudafit.index.conda import CHANNEL, UnsolvableError, channel_of, solve_conda, subdir_of
 from cudafit.model.text import listing, normalised
 from cudafit.model.versions import dotted, leading_version
 from cudafit.packages.conda import spec_name
-from cudafit.packages.site import Contents
+from cudafit.packages.site import Distribution
 from cudafit.resolve.budget import next_step
 from cudafit.resolve.conda import virtual_packages_of
 from cudafit.resolve.rejections import one_gpu_each
@@ -21,27 +21,27 @@ _MAX_SERIES = 3
 
 
 class CondaMoves:
-    def __init__(self, now: Prospect) -> None:
-        self._now, self._bench = now, now.bench
+    def __init__(self, now: Outcome) -> None:
+        self._now, self._evaluator = now, now.evaluator
 
     @property
     def _records(self) -> "dict[str, RepoDataRecord]":
-        merged = {**self._bench.conda.installed, **self._now.change.records}
+        merged = {**self._evaluator.conda.installed, **self._now.change.records}
         return {name: record for name, record in merged.items() if record}
 
-    def again(self, package: Contents) -> Change | None:
+    def again(self, package: Distribution) -> Change | None:
         name = _name(package)
         if name in self._now.change.records:
             return None
         return Change(records={name: self._records[name]})
 
-    def removal(self, package: Contents) -> Change | None:
+    def removal(self, package: Distribution) -> Change | None:
         name = _name(package)
         needed = (spec_name(spec) for record in self._records.values() for spec in record.depends)
-        is_held = name in map(spec_name, self._bench.conda.pinned)
+        is_held = name in map(spec_name, self._evaluator.conda.pinned)
         return None if is_held or name in needed else Change(records={name: None})
 
-    def other_builds(self, package: Contents) -> Iterator[Change | None]:
+    def other_builds(self, package: Distribution) -> Iterator[Change | None]:
         name, version = _name(package), package.conda and package.conda.version
         cuda = self._records.get("cuda-version")
         if not package.cuda:
@@ -52,7 +52,7 @@ class CondaMoves:
             limit = dotted(leading_version(str(cuda and cuda.version))[:parts])
             yield self.solve([f"{name} =={version}", f"cuda-version<{limit}"], package)
 
-    def other_releases(self, package: Contents) -> Iterator[Change | None]:
+    def other_releases(self, package: Distribution) -> Iterator[Change | None]:
         name, version = _name(package), package.conda.version if package.conda else ""
         wants_cuda = "cuda" in str(self._records[name].build) or not package.cuda
         build = " *cuda*" if wants_cuda else ""
@@ -65,9 +65,9 @@ class CondaMoves:
             yield step
             version = str(record.version)
 
-    def solve(self, specs: Sequence[str], moving: Contents | None = None) -> Change | None:
+    def solve(self, specs: Sequence[str], moving: Distribution | None = None) -> Change | None:
         """Every package stays if that can be; else only those that nothing depends on must."""
-        records, platform = self._records, self._bench.platform
+        records, platform = self._records, self._evaluator.platform
         asked = list(map(spec_name, specs))
         foreign = {name for name, record in records.items() if channel_of(record) != CHANNEL}
         self._note_held(asked, foreign)
@@ -75,7 +75,7 @@ class CondaMoves:
             return None
         next_step(f"Solving for {listing(asked)} on conda-forge")
         needed = {spec_name(spec) for record in records.values() for spec in record.depends}
-        virtual = virtual_packages_of(platform, one_gpu_each([self._bench.target]))
+        virtual = virtual_packages_of(platform, one_gpu_each([self._evaluator.target]))
         for staying in (list(records), [name for name in records if name not in needed]):
             try:
                 solved = solve_conda(
@@ -84,7 +84,7 @@ class CondaMoves:
                     subdir_of(platform),
                     locked=list(records.values()),
                     pinned=[records[name] for name in foreign],
-                    constraints=self._bench.conda.pinned,
+                    constraints=self._evaluator.conda.pinned,
                 )
             except UnsolvableError:
                 continue
@@ -106,14 +106,16 @@ class CondaMoves:
         """Records why those of these packages that may not move freely are held."""
         for name in foreign.intersection(names):
             channel = channel_of(self._records[name])
-            self._bench.stays[name] = f"it is from the channel {channel}, and not from {CHANNEL}"
-        for spec in self._bench.conda.pinned:
+            self._evaluator.stays[name] = (
+                f"it is from the channel {channel}, and not from {CHANNEL}"
+            )
+        for spec in self._evaluator.conda.pinned:
             if spec_name(spec) in names:
-                self._bench.stays[spec_name(spec)] = f"conda-meta/pinned holds it to {spec}"
+                self._evaluator.stays[spec_name(spec)] = f"conda-meta/pinned holds it to {spec}"
 
-    def _held(self, moving: Contents | None) -> Iterator[str]:
+    def _held(self, moving: Distribution | None) -> Iterator[str]:
         """Python, what is kept, and each framework but the one that is being moved."""
-        records, kept = self._records, self._bench.inventory.kept
+        records, kept = self._records, self._evaluator.inventory.kept
         names = {"python", *(name for name in records if normalised(name) in kept)}
         for package in self._now.site.packages:
             is_other = package.framework and not package.framework.serves and package is not moving
@@ -125,7 +127,7 @@ class CondaMoves:
         yield from (f"{name} =={records[name].version}" for name in names if name in records)
 
 
-def _name(package: Contents) -> str:
+def _name(package: Distribution) -> str:
     return package.conda.name if package.conda else package.name
 
 

@@ -3,14 +3,14 @@
 from posixpath import dirname, join, relpath
 
 from cudafit.fix.change import Change
-from cudafit.fix.prospect import Prospect
-from cudafit.model.faults import Library
+from cudafit.fix.prospect import Outcome
+from cudafit.model.faults import NeedsLibrary
 from cudafit.model.text import normalised
 from cudafit.rules.libraries.links import other_copies
 
 
-def shown_folders(now: Prospect, package: str, need: Library) -> Change:
-    inventory, links = now.bench.inventory, {}
+def shown_folders(now: Outcome, package: str, need: NeedsLibrary) -> Change:
+    inventory, links = now.evaluator.inventory, {}
     for name in need.sonames:
         copy = next(other_copies(now.seen.artifact, name), None)
         if copy and copy.location.startswith(inventory.prefix + "/"):

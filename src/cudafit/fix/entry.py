@@ -14,7 +14,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from cudafit.fix.receipts import Listed, digest_of, is_receipt, listed_files, package_of
+from cudafit.fix.receipts import RecordedFile, digest_of, is_receipt, listed_files, package_of
 from cudafit.fix.repair import Changed
 from cudafit.model.errors import CudafitError
 from cudafit.packages.environment import FIX_DONE, FIX_RECORD
@@ -22,7 +22,7 @@ from cudafit.packages.environment import FIX_DONE, FIX_RECORD
 FORMAT = 2
 
 
-class Record(Struct, frozen=True, kw_only=True):
+class FixRecord(Struct, frozen=True, kw_only=True):
     """Paths are relative to the environment."""
 
     format: Literal[1, 2] = 2
@@ -39,7 +39,7 @@ class Record(Struct, frozen=True, kw_only=True):
     """Each package that lacked a requirement before the fix, and what it lacked."""
 
 
-class Entry:
+class JournalEntry:
     """A view of the entry at one moment. After files have moved, make another."""
 
     def __init__(self, root: Path, folder: Path) -> None:
@@ -59,10 +59,10 @@ class Entry:
         return (self.folder / FIX_RECORD).stat().st_mtime_ns
 
     @cached_property
-    def record(self) -> Record:
+    def record(self) -> FixRecord:
         path = self.folder / FIX_RECORD
         try:
-            record = msgspec.json.decode(path.read_bytes(), type=Record)
+            record = msgspec.json.decode(path.read_bytes(), type=FixRecord)
         except msgspec.DecodeError as error:
             raise CudafitError(
                 f"{path} is not a record of format {FORMAT} or older ({error}); "
@@ -73,7 +73,7 @@ class Entry:
             raise CudafitError(f"{path} names a file outside the environment")
         return record
 
-    def write(self, record: Record) -> None:
+    def write(self, record: FixRecord) -> None:
         path = self.folder / FIX_RECORD
         with open(unfinished := path.with_suffix(".part"), "wb") as file:
             file.write(msgspec.json.encode(record))
@@ -99,13 +99,13 @@ class Entry:
         return self.folder / "new" / name
 
     @cached_property
-    def old_files(self) -> dict[str, Listed]:
+    def old_files(self) -> dict[str, RecordedFile]:
         """What the receipts of the old packages say."""
         names = filter(is_receipt, self.record.old)
         return listed_files({name: self.aside.get(name, self.root / name) for name in names})
 
     @cached_property
-    def new_files(self) -> dict[str, Listed]:
+    def new_files(self) -> dict[str, RecordedFile]:
         placed, names = set(self.placed), filter(is_receipt, self.record.new)
         return listed_files({n: self.root / n if n in placed else self.staged(n) for n in names})
 

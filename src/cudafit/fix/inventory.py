@@ -15,7 +15,7 @@ from cudafit.model.target import Target
 from cudafit.model.text import normalised
 from cudafit.model.versions import leading_version, parse_version
 from cudafit.packages.distributions import record_rows
-from cudafit.packages.site import Contents, Site
+from cudafit.packages.site import Distribution, Site
 from cudafit.packages.windows_python import is_embedded
 
 _PYTHON = re.compile(r"/python(3\.[0-9]+)/")
@@ -54,7 +54,7 @@ class Inventory:
         glibc = min((leading_version(version)[:2] for version in glibcs), default=())
         return Platform(parse_version(python[1]), self.site.search.arch, glibc)
 
-    def is_pips(self, package: Contents) -> bool:
+    def is_pips(self, package: Distribution) -> bool:
         """Whether pip or uv could put it here again from a wheel, as far as its own files say."""
         origin = package.origin
         return (
@@ -66,7 +66,7 @@ class Inventory:
             and bool(package.version)
         )
 
-    def is_replaceable(self, package: Contents) -> bool:
+    def is_replaceable(self, package: Distribution) -> bool:
         """Whether another release can take its place, if only by hiding the base Python's."""
         is_inherited = package.folder in self._inherited and not (package.conda or package.origin)
         return self.is_pips(package) or (is_inherited and bool(package.version))
@@ -82,7 +82,7 @@ class Inventory:
             self._records[name] = {p: size for p, size in rows if self._is_inside(p)}
         return self._records[name]
 
-    def is_altered(self, package: Contents) -> bool:
+    def is_altered(self, package: Distribution) -> bool:
         """Whether one of its binaries is gone, or is not the one that it installed."""
         if self.on_windows and self._is_for_another_python(package, self.on_windows.version):
             return True
@@ -93,7 +93,7 @@ class Inventory:
             if self.tree.kind(path) == "file"
         )
 
-    def _is_for_another_python(self, package: Contents, own: tuple[int, ...]) -> bool:
+    def _is_for_another_python(self, package: Distribution, own: tuple[int, ...]) -> bool:
         needed = (name for binary in package.binaries.values() for name in binary.linkage.needed)
         versions = set(filter(None, map(python_of, needed)))
         return bool(own and versions) and own not in versions

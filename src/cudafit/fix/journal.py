@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from cudafit.files.ending import uninterrupted
 from cudafit.files.locks import hold
 from cudafit.files.staging import remove
-from cudafit.fix.entry import Entry, Record
+from cudafit.fix.entry import FixRecord, JournalEntry
 from cudafit.fix.in_use import refuse_if_in_use
 from cudafit.fix.receipts import digest_of, edited_files, is_receipt, listed_files, receipts_in
 from cudafit.fix.recovery import Recovery, recovery_of
@@ -47,12 +47,12 @@ class Journal:
                     self._folder.rmdir()
 
     @property
-    def stopped(self) -> Entry | None:
+    def stopped(self) -> JournalEntry | None:
         """The fix that was stopped in its swap, or is at it now."""
         return next((e for e in self._entries() if e.has_begun and not e.is_done), None)
 
     @property
-    def last(self) -> Entry:
+    def last(self) -> JournalEntry:
         if not (entries := self._entries()):
             raise CudafitError(f"{self._root} has no fix to undo")
         return entries[-1]
@@ -94,7 +94,7 @@ class Journal:
         unmet: Collection[tuple[str, str]] = (),
     ) -> None:
         """Moves `old` aside, and puts the files below `folder/new` in place."""
-        root, entry = self._root, Entry(self._root, folder)
+        root, entry = self._root, JournalEntry(self._root, folder)
         # An installer knows a package by its receipt, so that is there only while the rest is.
         new = sorted(self._staged(entry), key=_describes_a_package)
         replaced = (name for name in new if os.path.lexists(root / name))
@@ -104,7 +104,7 @@ class Journal:
         refuse_if_in_use(root, old)
         self._keep_users(old, new)
         folders = sorted(_folders_of(new))
-        record = Record(
+        record = FixRecord(
             changes=changes,
             old=tuple(old),
             new={name: entry.staged(name).lstat().st_size for name in new},
@@ -138,7 +138,7 @@ class Journal:
             self._take_back(entry)
         return entry.record.changes
 
-    def _changed_since(self, entry: Entry) -> Iterator[str]:
+    def _changed_since(self, entry: JournalEntry) -> Iterator[str]:
         record, root = entry.record, self._root
         yield from entry.edited(record.new)
         yield from (name for name in record.new if is_receipt(name) and not (root / name).exists())
@@ -146,7 +146,7 @@ class Journal:
         taken = (name for name in sorted(others) if os.path.lexists(root / name))
         yield from (name for name in taken if not name.endswith(".pyc"))
 
-    def _settle(self, entry: Entry, recovery: Recovery) -> None:
+    def _settle(self, entry: JournalEntry, recovery: Recovery) -> None:
         root, placed = self._root, set(entry.placed)
         if recovery.is_complete:
             (entry.folder / FIX_DONE).touch()
@@ -162,7 +162,7 @@ class Journal:
             remove(root / name)
         self._take_back(entry, recovery.staying)
 
-    def _take_back(self, entry: Entry, staying: Collection[str] = ()) -> None:
+    def _take_back(self, entry: JournalEntry, staying: Collection[str] = ()) -> None:
         """It may be stopped and begun again at any point."""
         record, root = entry.record, self._root
         new = [name for name in reversed(entry.placed) if name not in staying]
@@ -178,9 +178,9 @@ class Journal:
             if name not in staying:
                 _move(path, root / name)
         self._remove_empty(_folders_of(staying))
-        self._discard(Entry(root, entry.folder))
+        self._discard(JournalEntry(root, entry.folder))
 
-    def _discard(self, entry: Entry) -> None:
+    def _discard(self, entry: JournalEntry) -> None:
         """Without its record, the rest is only left over."""
         if entry.has_begun and entry.record.format == 1:
             # Format 1 made no copies at the swap.
@@ -204,7 +204,7 @@ class Journal:
             copy.unlink(missing_ok=True)
             shutil.copy2(path, copy, follow_symlinks=False)
 
-    def _staged(self, entry: Entry) -> Iterator[str]:
+    def _staged(self, entry: JournalEntry) -> Iterator[str]:
         """Yields the staged files by their true places. Where lib64 is a link, that is in lib."""
         top = entry.staged("")
         for path in list(_files_below(top)):
@@ -234,9 +234,11 @@ class Journal:
             with suppress(OSError):
                 (self._root / folder).rmdir()
 
-    def _entries(self) -> list[Entry]:
+    def _entries(self) -> list[JournalEntry]:
         numbered = (path for path in self._folder.glob("[0-9]*") if path.name.isdecimal())
-        return [Entry(self._root, path) for path in sorted(numbered, key=lambda p: int(p.name))]
+        return [
+            JournalEntry(self._root, path) for path in sorted(numbered, key=lambda p: int(p.name))
+        ]
 
 
 def _describes_a_package(name: str) -> bool:

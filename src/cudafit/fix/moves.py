@@ -12,7 +12,7 @@ from cudafit.fix.change import Change
 from cudafit.fix.conda_moves import CondaMoves
 from cudafit.fix.dll_folders import shown_folders
 from cudafit.fix.origins import is_well_known
-from cudafit.fix.prospect import Prospect
+from cudafit.fix.prospect import Outcome
 from cudafit.fix.releases import (
     contemporaries,
     other_builds,
@@ -22,21 +22,21 @@ from cudafit.fix.releases import (
 from cudafit.fix.solving import Solver, is_framework
 from cudafit.model.artifact import File, PlaceKind
 from cudafit.model.faults import (
-    BuiltFor,
-    Code,
-    Cured,
-    Driver,
     Fault,
-    GpuBuild,
-    Importable,
-    Intact,
-    Library,
-    Tools,
+    NeedsCuda,
+    NeedsGpuBuild,
+    NeedsIntactFiles,
+    NeedsKernels,
+    NeedsLibrary,
+    NeedsMatchingBuild,
+    NeedsRequirement,
+    NeedsTools,
+    NeedsWorkingImport,
     is_blocking,
 )
 from cudafit.model.remedies import Install, SetVariable
-from cudafit.packages.declared import Need, needs
-from cudafit.packages.site import Contents
+from cudafit.packages.declared import Dependency, needs
+from cudafit.packages.site import Distribution
 from cudafit.remedies.proposals import propose
 from cudafit.remedies.situation import Situation
 from cudafit.rules.libraries.links import other_copies, undo
@@ -55,14 +55,14 @@ class Depth(IntEnum):
 
 
 class Moves:
-    def __init__(self, solver: Solver, now: Prospect, fault: Fault, held: frozenset[str]) -> None:
+    def __init__(self, solver: Solver, now: Outcome, fault: Fault, held: frozenset[str]) -> None:
         """`held` are the packages that an enclosing step is meant to spare."""
         fault = fault.behind or fault
         self._solver, self._now, self._fault, self._held = solver, now, fault, held
         self._situation = Situation(fault, now.seen.target, now.seen.artifact)
         self._by_name = {package.name: package for package in now.site.packages}
         self._package = self._by_name[fault.package or ""]
-        self._inventory = now.bench.inventory
+        self._inventory = now.evaluator.inventory
         self._conda = CondaMoves(now) if self._inventory.is_conda else None
 
     def at(self, depth: Depth) -> Iterator[Change]:
@@ -80,14 +80,14 @@ class Moves:
         need = self._fault.need
         if self._is_left_over(self._package):
             yield Change({self._package.name: None}).because("nothing needs it any more")
-        if isinstance(need, Intact) and self._fault.found:
+        if isinstance(need, NeedsIntactFiles) and self._fault.found:
             loser, winner = self._package, self._by_name[self._fault.found[0]]
             yield self._in_place_of(loser, winner)
             yield self._again(loser)
             yield self._in_place_of(winner, loser)
             return
         altered = [package for package in self._involved() if self._inventory.is_altered(package)]
-        if isinstance(need, Intact) and need.package in self._by_name:
+        if isinstance(need, NeedsIntactFiles) and need.package in self._by_name:
             altered.insert(0, self._by_name[need.package or ""])
         steps = [step for step in map(self._again, dict.fromkeys(altered)) if step]
         yield from steps
@@ -95,9 +95,11 @@ class Moves:
             steps[0] = steps[0].then(step)
         yield from steps[:1]
 
-    def _is_left_over(self, package: Contents) -> bool:
+    def _is_left_over(self, package: Distribution) -> bool:
         """It came as a dependency of a release that this plan replaces."""
-        was, still = ({need.name for need in p.needs} for p in (self._now.bench.start, self._now))
+        was, still = (
+            {need.name for need in p.needs} for p in (self._now.evaluator.start, self._now)
+        )
         is_chosen = package.is_asked or package.name in self._inventory.kept
         is_helper = package.name.startswith(("nvidia-", "cuda-")) or bool(
             package.framework and package.framework.serves
@@ -109,27 +111,27 @@ class Moves:
             and self._inventory.is_pips(package)
         )
 
-    def _involved(self) -> list[Contents]:
+    def _involved(self) -> list[Distribution]:
         """The packages whose files the faulty one loads, or would if they were there."""
         fault, link = self._fault, self._situation.wrong_copy
-        wanted = fault.need.sonames if isinstance(fault.need, Library) else ()
+        wanted = fault.need.sonames if isinstance(fault.need, NeedsLibrary) else ()
         names = [
             *(p.name for p in self._by_name.values() if _has_lost(p, wanted)),
             link and link.owner,
             *(culprit.owner for culprit in fault.files),
             fault.package,
-            fault.need.package if isinstance(fault.need, BuiltFor) else None,
+            fault.need.package if isinstance(fault.need, NeedsMatchingBuild) else None,
         ]
-        if isinstance(fault.need, Importable):
+        if isinstance(fault.need, NeedsWorkingImport):
             names += [fault.need.failure.importer, *fault.need.failure.suppliers]
         return [self._by_name[name] for name in dict.fromkeys(names) if name in self._by_name]
 
-    def _again(self, package: Contents) -> Change | None:
+    def _again(self, package: Distribution) -> Change | None:
         if package.conda and self._conda:
             return self._conda.again(package)
         return self._solver.again(self._now, package)
 
-    def _in_place_of(self, stays: Contents, goes: Contents) -> Change | None:
+    def _in_place_of(self, stays: Distribution, goes: Distribution) -> Change | None:
         if goes.name in self._inventory.kept or goes.name in self._now.change.wheels:
             return None
         if goes.conda and self._conda:
@@ -142,17 +144,17 @@ class Moves:
 
     def _helpers(self) -> Iterator[Change | None]:
         need = self._fault.need
-        if isinstance(need, Library | Tools | BuiltFor | Importable):
+        if isinstance(need, NeedsLibrary | NeedsTools | NeedsMatchingBuild | NeedsWorkingImport):
             yield self._solve(self._unmet())
-        if isinstance(need, Cured):
+        if isinstance(need, NeedsRequirement):
             yield from self._cures(need, moves_frameworks=False)
             return
-        if isinstance(need, Library):
+        if isinstance(need, NeedsLibrary):
             yield self._links(need)
             yield from self._variables()
-        if isinstance(need, GpuBuild | Intact):
+        if isinstance(need, NeedsGpuBuild | NeedsIntactFiles):
             return
-        if not isinstance(need, BuiltFor) or need.releases:
+        if not isinstance(need, NeedsMatchingBuild) or need.releases:
             for install in self._installs():
                 if install.manager == "conda" and self._conda:
                     yield self._conda.solve(install.specs)
@@ -167,7 +169,7 @@ class Moves:
             if not is_framework(package.name) and package.name not in self._held:
                 yield from self._other_releases(package)
 
-    def _other_releases(self, package: Contents) -> Iterator[Change | None]:
+    def _other_releases(self, package: Distribution) -> Iterator[Change | None]:
         if package.conda and self._conda:
             return self._conda.other_releases(package)
         return other_releases(self._solver, self._now, self._fault, package)
@@ -181,22 +183,24 @@ class Moves:
 
     def _releases(self) -> Iterator[Change | None]:
         yield self._solve(self._unmet(), moves_frameworks=True)
-        if isinstance(self._fault.need, Cured):
+        if isinstance(self._fault.need, NeedsRequirement):
             yield from self._cures(self._fault.need, moves_frameworks=True)
             return
         yield from self._of_its_time(frameworks=True)
         for package in self._frameworks():
             if package.conda and self._conda:
                 yield from self._conda.other_releases(package)
-            elif package is self._package or not isinstance(self._fault.need, Code | Driver):
+            elif package is self._package or not isinstance(
+                self._fault.need, NeedsKernels | NeedsCuda
+            ):
                 yield from other_framework_releases(self._solver, self._now, self._fault, package)
-        if not isinstance(self._fault.need, Library):
+        if not isinstance(self._fault.need, NeedsLibrary):
             return
         for install in self._installs():
             if install.manager == "pip":
                 yield self._solve(list(map(Requirement, install.specs)), moves_frameworks=True)
 
-    def _frameworks(self) -> list[Contents]:
+    def _frameworks(self) -> list[Distribution]:
         """The faulty package if it is one, or else those that it is built on."""
         package = self._package
         names = [package.name] if is_framework(package.name) else list(package.requires)
@@ -204,16 +208,18 @@ class Moves:
         found = (self._by_name.get(name) for name in names if name not in self._held)
         return [host for host in found if host and is_framework(host.name)]
 
-    def _suppliers(self) -> tuple[Contents, tuple[str, ...]]:
+    def _suppliers(self) -> tuple[Distribution, tuple[str, ...]]:
         """Returns the package that asks for what is lacking, and those that should supply it."""
         need = self._fault.need
-        if isinstance(need, Importable):
+        if isinstance(need, NeedsWorkingImport):
             importer = self._by_name.get(need.failure.importer or "", self._package)
             return importer, need.failure.suppliers
-        if isinstance(need, BuiltFor):
+        if isinstance(need, NeedsMatchingBuild):
             return self._package, (need.package,)
         # An extension that lacks a CUDA library was built for another release of its framework.
-        hosts = filter(is_framework, self._package.requires if isinstance(need, Library) else ())
+        hosts = filter(
+            is_framework, self._package.requires if isinstance(need, NeedsLibrary) else ()
+        )
         return self._package, tuple(hosts)
 
     def _of_its_time(self, *, frameworks: bool) -> Iterator[Change | None]:
@@ -224,7 +230,7 @@ class Moves:
             if is_free and is_framework(name) == frameworks:
                 yield from contemporaries(self._solver, self._now, self._now.packages[name], user)
 
-    def _cures(self, need: Cured, *, moves_frameworks: bool) -> Iterator[Change | None]:
+    def _cures(self, need: NeedsRequirement, *, moves_frameworks: bool) -> Iterator[Change | None]:
         own = self._package.name
         for cure in map(Requirement, need.requirements):
             if cure.name != own and matches_any(cure.name, need.in_place_of):
@@ -241,7 +247,7 @@ class Moves:
     def _unmet(self) -> list[Requirement]:
         """What it declares, or its dependencies do, and does not have."""
         packages = self._now.packages
-        declared = needs(packages, self._now.bench.platform, [self._package.name])
+        declared = needs(packages, self._now.evaluator.platform, [self._package.name])
         unmet = [need for need in declared if not need.is_met(packages)]
         # Pure Python has no part in a fault of binaries, and may be off its pin on purpose.
         return [
@@ -250,11 +256,11 @@ class Moves:
             if (packages[need.name].binaries if need.name in packages else self._may_add(need))
         ]
 
-    def _may_add(self, need: Need) -> bool:
+    def _may_add(self, need: Dependency) -> bool:
         """What a private package requires may be private too, and its name a stranger's."""
         if is_well_known(need.name):
             return True
-        package = self._now.bench.start.packages.get(need.holder)
+        package = self._now.evaluator.start.packages.get(need.holder)
         return package is None or self._solver.is_public(package)
 
     def _installs(self) -> Iterator[Install]:
@@ -272,7 +278,7 @@ class Moves:
             ):
                 yield Change(variables=tuple(settings))
 
-    def _links(self, need: Library) -> Change | None:
+    def _links(self, need: NeedsLibrary) -> Change | None:
         """Put an installed library where the package looks, so that no variable is needed."""
         if self._inventory.on_windows:
             return shown_folders(self._now, self._package.name, need)
@@ -305,6 +311,6 @@ class Moves:
                 yield basename(path), path
 
 
-def _has_lost(package: Contents, sonames: tuple[str, ...]) -> bool:
+def _has_lost(package: Distribution, sonames: tuple[str, ...]) -> bool:
     names = tuple(name.lower() for name in sonames)
     return any(basename(lost.location).lower().startswith(names) for lost in package.overwritten)

@@ -26,7 +26,7 @@ from cudafit.model.errors import CudafitError
 from cudafit.model.text import normalised
 from cudafit.packages.distributions import record_rows
 from cudafit.packages.published import is_taken_over, published_files
-from cudafit.packages.site import Contents
+from cudafit.packages.site import Distribution
 from cudafit.projects.reading import read_project
 from cudafit.projects.stack import Context
 from cudafit.resolve.variants import family_of, options_for
@@ -35,14 +35,14 @@ _MAX_WHEELS_COMPARED = 8
 _MANIFESTS = ("pyproject.toml", "requirements.txt", "pixi.toml")
 
 
-class Origin(NamedTuple):
+class PackageOrigin(NamedTuple):
     source: PackageSource | None
     """None for the default index and the frameworks' own sites, which count as one."""
     wheel: IndexFile | None
     """The file to install it again from."""
 
 
-def release_of(package: Contents) -> Version:
+def release_of(package: Distribution) -> Version:
     try:
         return Version(package.version)
     except InvalidVersion:
@@ -58,10 +58,10 @@ def is_well_known(name: str) -> bool:
 class Origins:
     def __init__(self, inventory: Inventory, session: Session, platform: Platform) -> None:
         self._inventory, self._session, self._platform = inventory, session, platform
-        self._known: dict[str, Origin | None] = {}
+        self._known: dict[str, PackageOrigin | None] = {}
         self._obstacles: list[str] = []
 
-    def of(self, package: Contents, pages: Sequence[str]) -> Origin | None:
+    def of(self, package: Distribution, pages: Sequence[str]) -> PackageOrigin | None:
         """Returns None if it is not known. `pages` are those of the installed framework's site."""
         if package.name not in self._known:
             self._known[package.name] = self._found(package, pages)
@@ -80,7 +80,7 @@ class Origins:
         if name not in self._known and not is_well_known(name):
             for source in self.private_sources(list(self._known)):
                 if offers(name, self._session.links_at(source, name)):
-                    self._known[name] = Origin(source, None)
+                    self._known[name] = PackageOrigin(source, None)
                     break
         return self.private_source(name)
 
@@ -101,7 +101,7 @@ class Origins:
         sites = tuple(family.site for family in families().values() if family.site)
         return source.url == self._session.default_index or source.url.startswith(sites)
 
-    def _found(self, package: Contents, pages: Sequence[str]) -> Origin | None:
+    def _found(self, package: Distribution, pages: Sequence[str]) -> PackageOrigin | None:
         own_pages = [PackageSource(self._session.logins.learn(page), True) for page in pages]
         is_listed = False
         for source in (*own_pages, *self._candidates(package.name)):
@@ -114,10 +114,10 @@ class Origins:
                 links = [offer.link for offer in usable]
                 again = match if match in links else next(iter(links), None)
                 is_public = source in own_pages or self.is_public(source)
-                return Origin(None if is_public else source, again)
+                return PackageOrigin(None if is_public else source, again)
         # The site of a build such as torch 2.8.0+cpu may be out of reach. Its label names it.
         if not (is_listed or package.origin) and _has_a_sites_label(package):
-            return Origin(None, None)
+            return PackageOrigin(None, None)
         return None
 
     def _candidates(self, name: str) -> list[PackageSource]:
@@ -163,7 +163,7 @@ class Origins:
             except CudafitError as error:
                 self._obstacles.append(str(error))
 
-    def _wheels(self, package: Contents, source: PackageSource) -> list[Offer]:
+    def _wheels(self, package: Distribution, source: PackageSource) -> list[Offer]:
         """Returns the source's wheels of the installed release."""
         try:
             links = self._session.links_at(source, package.name)
@@ -175,7 +175,7 @@ class Origins:
         release = release_of(package)
         return [o for o in offers(package.name, links) if o.tags and o.version == release]
 
-    def _matches(self, package: Contents, wheel: IndexFile) -> bool:
+    def _matches(self, package: Distribution, wheel: IndexFile) -> bool:
         """Whether the installer put this wheel's files here, whatever became of them since."""
         recorded = self._recorded_digests(package)
         files = published_files(wheel, self._session)
@@ -191,7 +191,7 @@ class Origins:
             )
         )
 
-    def _recorded_digests(self, package: Contents) -> dict[str, str]:
+    def _recorded_digests(self, package: Distribution) -> dict[str, str]:
         tree = self._inventory.tree
         infos = (name for name in tree.names(package.folder) if name.endswith(".dist-info"))
         own = (name for name in infos if normalised(name.partition("-")[0]) == package.name)
@@ -210,7 +210,7 @@ def _is_companion(name: str) -> bool:
     return any(name in family.companions for family in families().values())
 
 
-def _has_a_sites_label(package: Contents) -> bool:
+def _has_a_sites_label(package: Distribution) -> bool:
     release = release_of(package)
     leaders = (f.names[0] for f in families().values() if package.name in (*f.names, *f.companions))
     labels = {option.label for name in leaders for option in options_for(Requirement(name))}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cudafit.fix.prospect import Prospect, with_variables
+from cudafit.fix.prospect import Outcome, with_variables
 from cudafit.host.trials import try_import
 from cudafit.model.findings import Trial
 from cudafit.resolve.budget import next_step
@@ -11,8 +11,8 @@ from cudafit.resolve.budget import next_step
 class Proof:
     """It is made before the swap, to learn which of the packages that will change work now."""
 
-    def __init__(self, planned: Prospect) -> None:
-        start, end = planned.bench.start, planned.bench.in_the_end
+    def __init__(self, planned: Outcome) -> None:
+        start, end = planned.evaluator.start, planned.evaluator.in_the_end
         self._variables = with_variables(end.change.variables)
         self._still_failing = {f.package for f in end.faults if f.severity == "error"}
         mended = (f for f in start.faults if not {*start.troubles_of(f)} <= end.troubles.keys())
@@ -26,7 +26,7 @@ class Proof:
         before = self._tried(start, (self._changed | self._users) - self._blamed)
         self._worked = {trial.package for trial in before if trial.passed}
 
-    def trials(self, left: Prospect) -> tuple[Trial, ...]:
+    def trials(self, left: Outcome) -> tuple[Trial, ...]:
         """Returns the imports of the environment as it is after the swap."""
         names = self._blamed | self._changed | (self._users & self._worked)
         return tuple(self._tried(left, names - self._still_failing))
@@ -41,7 +41,7 @@ class Proof:
             return f"{blamed[0].package} still cannot be imported: {blamed[0].detail}"
         return ""
 
-    def _tried(self, prospect: Prospect, names: set[str] | set[str | None]) -> Iterator[Trial]:
+    def _tried(self, prospect: Outcome, names: set[str] | set[str | None]) -> Iterator[Trial]:
         artifact = prospect.seen.artifact
         for package in artifact.packages:
             if {package.name, (package.conda or package).name} & names:

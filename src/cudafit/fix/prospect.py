@@ -18,43 +18,43 @@ from cudafit.fix.observed import Observed, with_observed
 from cudafit.fix.origins import Origins
 from cudafit.host.choose import running
 from cudafit.index.platform import Platform
-from cudafit.index.selection import Chosen
+from cudafit.index.selection import ResolvedFile
 from cudafit.index.session import PackageSource, Session
-from cudafit.inputs.fetching import Fetching
+from cudafit.inputs.options import IndexOptions
 from cudafit.inputs.remote import open_session, read_wheels
 from cudafit.model.binary import CUT_SHORT
-from cudafit.model.faults import BuiltFor, Fault, Importable, Library
+from cudafit.model.faults import Fault, NeedsLibrary, NeedsMatchingBuild, NeedsWorkingImport
 from cudafit.model.findings import SEVERITIES, Verdict, verdict_of
 from cudafit.model.remedies import SetVariable
 from cudafit.model.target import Target
-from cudafit.packages.declared import Need, needs
+from cudafit.packages.declared import Dependency, needs
 from cudafit.packages.planned import after
-from cudafit.packages.site import Contents, Site
+from cudafit.packages.site import Distribution, Site
 from cudafit.reach.assemble import assemble
 
-Trouble = tuple[str, str, str]
+FaultKey = tuple[str, str, str]
 """A cause, the package that it is in, and the library or module that it is about, if any."""
 
 
 @dataclass(frozen=True, eq=False)
-class Prospect:
+class Outcome:
     change: Change
     site: Site
     seen: Assessment
-    bench: "Bench"
+    evaluator: "Evaluator"
 
     @property
     def verdict(self) -> Verdict:
         return verdict_of(self.seen.faults)
 
     @cached_property
-    def packages(self) -> dict[str, Contents]:
+    def packages(self) -> dict[str, Distribution]:
         """The Python distributions."""
         return {p.name: p for p in self.site.packages if p.kind == "python" and p.version}
 
     @cached_property
-    def needs(self) -> list[Need]:
-        return needs(self.packages, self.bench.platform)
+    def needs(self) -> list[Dependency]:
+        return needs(self.packages, self.evaluator.platform)
 
     @cached_property
     def unmet(self) -> set[tuple[str, str]]:
@@ -73,14 +73,14 @@ class Prospect:
         return any(owners[p].binaries[p].problem == CUT_SHORT for p in paths if p in owners)
 
     @cached_property
-    def troubles(self) -> dict[Trouble, int]:
+    def troubles(self) -> dict[FaultKey, int]:
         """Each with the place of its severity, where 0 is the worst."""
-        found: dict[Trouble, int] = {}
+        found: dict[FaultKey, int] = {}
         for fault in reversed(self.faults):
             found |= dict.fromkeys(self.troubles_of(fault), SEVERITIES.index(fault.severity))
         return found
 
-    def troubles_of(self, fault: Fault) -> list[Trouble]:
+    def troubles_of(self, fault: Fault) -> list[FaultKey]:
         """A framework is one package here, under whichever of its names."""
         package = self.seen.artifact.package_named(fault.package)
         name = (package and package.framework) or fault.package or ""
@@ -90,43 +90,43 @@ class Prospect:
 def _subjects(fault: Fault) -> tuple[str, ...]:
     """Returns what tells a fault from others of its cause in the same package."""
     match fault.need:
-        case Library(sonames):
+        case NeedsLibrary(sonames):
             return sonames
-        case Importable(failure):
+        case NeedsWorkingImport(failure):
             return (failure.missing,)
-        case BuiltFor(package):
+        case NeedsMatchingBuild(package):
             return (package,)
     return ("",)
 
 
-class Bench:
+class Evaluator:
     """Judges changes of one environment for one target, each once."""
 
     def __init__(
         self,
         inventory: Inventory,
         target: Target,
-        fetching: Fetching,
+        index_options: IndexOptions,
         scratch: ExitStack,
         observed: Sequence[Observed] = (),
     ) -> None:
         self.observed = tuple(observed)
         self.has_seen_sites = False
-        self.inventory, self.fetching = inventory, fetching
+        self.inventory, self.index_options = inventory, index_options
         self.target = running(target, inventory.site.search.os)
         self._scratch = scratch
         self.refuted: set[object] = set()
         """The keys of changes that were made and taken back, since an import still failed."""
         self.stays: dict[str, str] = {}
         """The packages that a plan would have moved and may not, each with the reason."""
-        self._judged: dict[object, Prospect] = {}
+        self._judged: dict[object, Outcome] = {}
         self.start = self._prospect(Change(), inventory.site)
         self.in_the_end = self.start
         """After the plan, once the user has set its variables too."""
 
     @cached_property
     def session(self) -> Session:
-        return open_session(self.fetching)
+        return open_session(self.index_options)
 
     @cached_property
     def platform(self) -> Platform:
@@ -136,7 +136,7 @@ class Bench:
     def origins(self) -> Origins:
         return Origins(self.inventory, self.session, self.platform)
 
-    def source_of(self, chosen: Chosen, pages: Sequence[str]) -> PackageSource | None:
+    def source_of(self, chosen: ResolvedFile, pages: Sequence[str]) -> PackageSource | None:
         """Returns what lists a wheel of a plan. None for one that is named by its address."""
         if chosen.source:
             return None
@@ -155,7 +155,7 @@ class Bench:
     def judged(self) -> int:
         return len(self._judged)
 
-    def judge(self, change: Change) -> Prospect:
+    def judge(self, change: Change) -> Outcome:
         if not (change or change.variables):
             return self.start
         if change.key not in self._judged:
@@ -166,7 +166,9 @@ class Bench:
         paths = self.inventory.leaving(change.wheels.keys())
         return paths | self.conda.files_of(change.records) if change.records else paths
 
-    def read(self, wheels: Iterable[Chosen | None], staying: Sequence[Contents]) -> list[Archive]:
+    def read(
+        self, wheels: Iterable[ResolvedFile | None], staying: Sequence[Distribution]
+    ) -> list[Archive]:
         links = [chosen.wheel for chosen in wheels if chosen and chosen.wheel]
         beside = [binary for p in staying if not p.framework for binary in p.binaries.values()]
         return [archive for _, archive in read_wheels(links, self.session, beside)] if links else []
@@ -184,13 +186,13 @@ class Bench:
             variables=with_variables(change.variables),
         )
 
-    def _prospect(self, change: Change, site: Site) -> Prospect:
+    def _prospect(self, change: Change, site: Site) -> Outcome:
         artifact = replace(assemble(site), has_stopped_fix=False)  # `fix` says that itself
         artifact = with_observed(artifact, self.observed)
         if change:
             # Kernel names would have to be fetched, and no verdict rests on them.
             artifact = replace(artifact, kernel_names=lambda file, groups: [])
-        return Prospect(change, site, assess(artifact, self.target), self)
+        return Outcome(change, site, assess(artifact, self.target), self)
 
 
 def with_variables(settings: Sequence[SetVariable]) -> dict[str, str]:

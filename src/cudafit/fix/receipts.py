@@ -26,7 +26,7 @@ _PATTERNS = (
 )
 
 
-class Listed(NamedTuple):
+class RecordedFile(NamedTuple):
     packages: set[str]
     digests: set[str]
     """SHA-256, in hexadecimal. Where packages share a file, any of theirs is a true one."""
@@ -70,19 +70,19 @@ def receipts_since(root: Path, moment: int) -> dict[str, Path]:
     return {n: path for n, path in receipts_in(root).items() if path.stat().st_mtime_ns > moment}
 
 
-def listed_files(receipts: Mapping[str, Path]) -> dict[str, Listed]:
+def listed_files(receipts: Mapping[str, Path]) -> dict[str, RecordedFile]:
     """Returns what the receipts say of each file. Each is given by its name and where it lies."""
-    files: dict[str, Listed] = {}
+    files: dict[str, RecordedFile] = {}
     for receipt, path in receipts.items():
         package = package_of(receipt)
         for name, digest in [(receipt, ""), *_rows(receipt, path)]:
-            listed = files.setdefault(name, Listed(set(), set()))
+            listed = files.setdefault(name, RecordedFile(set(), set()))
             listed.packages.add(package)
             listed.digests.update(filter(None, [digest]))
     return files
 
 
-def edited_files(places: Mapping[str, Path], listed: Mapping[str, Listed]) -> Iterator[str]:
+def edited_files(places: Mapping[str, Path], listed: Mapping[str, RecordedFile]) -> Iterator[str]:
     """Yields those of these files that hold something else than what was installed."""
     for name, path in places.items():
         digests = listed[name].digests if name in listed and not name.endswith(".pyc") else None

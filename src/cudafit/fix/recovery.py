@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from cudafit.fix.entry import Entry
+from cudafit.fix.entry import JournalEntry
 from cudafit.fix.receipts import is_receipt, listed_files, package_of, receipts_in, receipts_since
 from cudafit.fix.repair import Changed
 from cudafit.model.text import normalised
@@ -20,7 +20,7 @@ class Recovery(NamedTuple):
     """The swap was whole, and later work may rest on it. So it counts as a finished fix."""
 
 
-def recovery_of(entry: Entry) -> Recovery:
+def recovery_of(entry: JournalEntry) -> Recovery:
     """With no later work, all is taken back. Otherwise only what is left half swapped."""
     record, root = entry.record, entry.root
     later = receipts_since(root, entry.time)

@@ -10,14 +10,14 @@ from cudafit.facts.frameworks import frameworks
 from cudafit.facts.variants import families
 from cudafit.fix.change import Change
 from cudafit.fix.origins import release_of
-from cudafit.fix.prospect import Prospect
+from cudafit.fix.prospect import Outcome
 from cudafit.fix.solving import Solver
 from cudafit.index.offers import contemporary
-from cudafit.index.requirements import Wanted
-from cudafit.model.faults import Fault, GpuBuild
+from cudafit.index.requirements import InstallRequest
+from cudafit.model.faults import Fault, NeedsGpuBuild
 from cudafit.model.target import Target
 from cudafit.model.versions import dotted, parse_version
-from cudafit.packages.site import Contents
+from cudafit.packages.site import Distribution
 from cudafit.remedies.published import lacks_code
 from cudafit.resolve.candidate import Attempt
 from cudafit.resolve.rejections import cuda_rejection, is_own, one_gpu_each
@@ -29,7 +29,7 @@ _MAX_CONTEMPORARIES = 2
 
 
 def other_releases(
-    solver: Solver, now: Prospect, fault: Fault, package: Contents
+    solver: Solver, now: Outcome, fault: Fault, package: Distribution
 ) -> Iterator[Change | None]:
     name, own = package.name, release_of(package)
     if name not in now.packages or not solver.may_move(now, name):
@@ -40,9 +40,11 @@ def other_releases(
         yield solver.solve(now, [_exactly(name, build, versions)], moving=[name])
     if is_own(fault.cause) and (targets := _targets(now)):
         # The fault is in the wheel itself, so most releases can be ruled out without solving.
-        session = now.bench.session.under(solver.settings(pages, [name]))
+        session = now.evaluator.session.under(solver.settings(pages, [name]))
         held = [n.requirement for n in now.needs if n.name == name and n.is_met(now.packages)]
-        attempt = Attempt(Wanted([Requirement(name)], held), session, now.bench.platform, targets)
+        attempt = Attempt(
+            InstallRequest([Requirement(name)], held), session, now.evaluator.platform, targets
+        )
         if (limits := attempt.narrowed(name, ())) is None:
             return
         newest = attempt.releases(name, limits)[0].version
@@ -52,7 +54,7 @@ def other_releases(
 
 
 def contemporaries(
-    solver: Solver, now: Prospect, supplier: Contents, user: Contents
+    solver: Solver, now: Outcome, supplier: Distribution, user: Distribution
 ) -> Iterator[Change | None]:
     """Yields the supplier's release of the day on which its user was published, then earlier ones.
 
@@ -74,7 +76,7 @@ def contemporaries(
             yield solver.solve(now, wants, moving=members)
 
 
-def _as_installed(now: Prospect, package: Contents) -> list[Requirement]:
+def _as_installed(now: Outcome, package: Distribution) -> list[Requirement]:
     """Returns the requirement that brings a package in the form in which it is installed."""
     if not (leader := _leader(now, package)):
         return [Requirement(package.name)]
@@ -90,7 +92,7 @@ def _is_installed(option: Option, members: list[str]) -> bool:
     return is_there and not (is_other_cuda or option.variant.fallback)
 
 
-def other_builds(solver: Solver, now: Prospect, package: Contents) -> Iterator[Change | None]:
+def other_builds(solver: Solver, now: Outcome, package: Distribution) -> Iterator[Change | None]:
     """Of a framework, in the release that is installed."""
     if not (leader := _leader(now, package)):
         return
@@ -110,14 +112,14 @@ def other_builds(solver: Solver, now: Prospect, package: Contents) -> Iterator[C
 
 
 def other_framework_releases(
-    solver: Solver, now: Prospect, fault: Fault, package: Contents
+    solver: Solver, now: Outcome, fault: Fault, package: Distribution
 ) -> Iterator[Change | None]:
     if not (leader := _leader(now, package)):
         return
     (name, release), members = leader, _members(now, package)
     if not all(solver.may_move(now, member) for member in members):
         return
-    if (is_own(fault.cause) or isinstance(fault.need, GpuBuild)) and _targets(now):
+    if (is_own(fault.cause) or isinstance(fault.need, NeedsGpuBuild)) and _targets(now):
         yield from _searched(solver, now, name, members)
         return
     for option in options_for(Requirement(name)):
@@ -127,9 +129,9 @@ def other_framework_releases(
             yield from _walk(solver, now, option.requirement, members, release, versions)
 
 
-def _searched(solver: Solver, now: Prospect, name: str, members: list[str]) -> Iterator[Change]:
+def _searched(solver: Solver, now: Outcome, name: str, members: list[str]) -> Iterator[Change]:
     """`resolve` finds the newest that runs. If the rest cannot follow, the next older one."""
-    bench = now.bench
+    evaluator = now.evaluator
     # Those that cannot follow have their say at once.
     held = [
         Requirement(f"{need.name}{need.specifier}")
@@ -139,8 +141,10 @@ def _searched(solver: Solver, now: Prospect, name: str, members: list[str]) -> I
     ]
     ceiling = ""
     for _ in range(_MAX_SERIES):
-        wanted = Wanted([Requirement(name + ceiling)], held)
-        if not (answer := Search(wanted, bench.session, bench.platform, _targets(now)).run()):
+        wanted = InstallRequest([Requirement(name + ceiling)], held)
+        if not (
+            answer := Search(wanted, evaluator.session, evaluator.platform, _targets(now)).run()
+        ):
             return
         (option, *_), files = answer.candidate.options, {c.name: c for c in answer.stack.files}
         found = Version(files[option.requirement.name].version)
@@ -156,7 +160,7 @@ def _searched(solver: Solver, now: Prospect, name: str, members: list[str]) -> I
         ceiling = f"<{found.major}.{found.minor}"
 
 
-def _as(solver: Solver, now: Prospect, option: Option, members: list[str]) -> Change | None:
+def _as(solver: Solver, now: Outcome, option: Option, members: list[str]) -> Change | None:
     pages: tuple[str, ...] = ()
     limits: Sequence[Requirement] = ()
     if option.variant.page:
@@ -170,7 +174,7 @@ def _as(solver: Solver, now: Prospect, option: Option, members: list[str]) -> Ch
 
 def _walk(
     solver: Solver,
-    now: Prospect,
+    now: Outcome,
     want: Requirement,
     moving: list[str],
     own: Version,
@@ -201,7 +205,7 @@ def _walk(
             top = f"<{found.public}" if is_own_series else f"<{found.major}.{found.minor}"
 
 
-def _leader(now: Prospect, package: Contents) -> tuple[str, Version] | None:
+def _leader(now: Outcome, package: Distribution) -> tuple[str, Version] | None:
     """The name under which its family is asked for, and the release of it that is installed."""
     if not (family := families().get(_family(package))):
         return None
@@ -211,23 +215,23 @@ def _leader(now: Prospect, package: Contents) -> tuple[str, Version] | None:
     )
 
 
-def _is_part(package: Contents) -> bool:
+def _is_part(package: Distribution) -> bool:
     return bool(package.framework and package.framework.extra_is_elsewhere)
 
 
-def _members(now: Prospect, package: Contents) -> list[str]:
+def _members(now: Outcome, package: Distribution) -> list[str]:
     family = _family(package)
     names = families()[family].names
     return [name for name, p in now.packages.items() if _family(p) == family or name in names]
 
 
-def _family(package: Contents) -> str:
+def _family(package: Distribution) -> str:
     name = package.framework_name or package.name
     return (name in frameworks() and frameworks()[name].cpu_build_of) or name
 
 
-def _targets(now: Prospect) -> list[Target]:
-    return one_gpu_each([now.bench.target])
+def _targets(now: Outcome) -> list[Target]:
+    return one_gpu_each([now.evaluator.target])
 
 
 def _copy(requirement: Requirement, specifier: str) -> Requirement:

@@ -16,20 +16,20 @@ from packaging.version import Version
 from cudafit.facts.frameworks import framework_of, frameworks
 from cudafit.files.staging import scratch_folder
 from cudafit.fix.change import Change
-from cudafit.fix.origins import Origin, release_of
-from cudafit.fix.prospect import Bench, Prospect
+from cudafit.fix.origins import PackageOrigin, release_of
+from cudafit.fix.prospect import Evaluator, Outcome
 from cudafit.index import uv
 from cudafit.index.links import IndexFile
 from cudafit.index.offers import Offer, installable, offers
 from cudafit.index.pins import Pin, parsed_pins, write_stand_in
-from cudafit.index.selection import Chosen, Resolver
+from cudafit.index.selection import ResolvedFile, Resolver
 from cudafit.index.session import Session
 from cudafit.index.settings import Settings
 from cudafit.index.urls import local_path, without_login
 from cudafit.model.text import listing
 from cudafit.packages.declared import allows, needs
 from cudafit.packages.distributions import installed_name
-from cudafit.packages.site import Contents
+from cudafit.packages.site import Distribution
 from cudafit.packages.wheel import wheels_site
 from cudafit.resolve.budget import next_step
 from cudafit.resolve.variants import Sites, family_of, options_for
@@ -44,13 +44,13 @@ def is_framework(name: str) -> bool:
 
 
 class Solver:
-    def __init__(self, bench: Bench) -> None:
-        self._bench, self._inventory = bench, bench.inventory
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator, self._inventory = evaluator, evaluator.inventory
         self._resolvers: dict[tuple[str, ...], Resolver] = {}
 
     @cached_property
     def sites(self) -> Sites:
-        return Sites(self._bench.session)
+        return Sites(self._evaluator.session)
 
     @property
     def has_seen_sites(self) -> bool:
@@ -61,23 +61,23 @@ class Solver:
         """Where a build such as torch 2.8.0+cu126 came from, and where its companions are."""
         options = [
             option
-            for package in self._bench.start.packages.values()
+            for package in self._evaluator.start.packages.values()
             if (label := release_of(package).local) and family_of(package.name)
             for option in options_for(Requirement(package.name))
             if option.label == label and option.variant.page
         ]
-        main = Resolver(self._bench.session, self._bench.platform) if options else None
+        main = Resolver(self._evaluator.session, self._evaluator.platform) if options else None
         sources = self.sites.sources(options, main) if main else ()
         return tuple(page for source in sources if source for page in source.pages)
 
-    def pages(self, now: Prospect) -> tuple[str, ...]:
+    def pages(self, now: Outcome) -> tuple[str, ...]:
         has_moved = any(map(family_of, now.change.wheels))
         return now.change.pages if has_moved else self.own_pages
 
     def settings(self, pages: tuple[str, ...], names: Iterable[str] = ()) -> Settings:
         """Returns the user's settings with these pages, and with the origins of these packages."""
-        session = self._bench.session
-        private = {name: s for name in names if (s := self._bench.origins.private_source(name))}
+        session = self._evaluator.session
+        private = {name: s for name in names if (s := self._evaluator.origins.private_source(name))}
         urls = {name: session.logins.applied(source.url) for name, source in private.items()}
         flat = (url for name, url in urls.items() if private[name].is_flat)
         own = tuple((name, url) for name, url in urls.items() if not private[name].is_flat)
@@ -89,63 +89,63 @@ class Solver:
     def resolver(self, pages: tuple[str, ...]) -> Resolver:
         """Returns one that sees, of each installed package, only the files of its origin."""
         if pages not in self._resolvers:
-            session = self._bench.session.under(self.settings(pages))
+            session = self._evaluator.session.under(self.settings(pages))
             links = partial(self._links, session, {*map(without_login, pages)})
-            self._resolvers[pages] = Resolver(session, self._bench.platform, links)
+            self._resolvers[pages] = Resolver(session, self._evaluator.platform, links)
         return self._resolvers[pages]
 
     def _links(self, session: Session, pages: set[str], name: str) -> list[IndexFile]:
-        origins, package = self._bench.origins, self._bench.start.packages.get(name)
+        origins, package = self._evaluator.origins, self._evaluator.start.packages.get(name)
         if package is None:
             source = origins.for_new_package(name)
-            return self._bench.session.links_at(source, name) if source else session.links(name)
+            return self._evaluator.session.links_at(source, name) if source else session.links(name)
         if not (origin := self._origin(package)):
             return []
         if origin.source:
-            return self._bench.session.links_at(origin.source, name)
+            return self._evaluator.session.links_at(origin.source, name)
         return session.links(name, lambda source: source.url in pages or origins.is_public(source))
 
-    def _origin(self, package: Contents) -> Origin | None:
+    def _origin(self, package: Distribution) -> PackageOrigin | None:
         """Notes why a package stays, if it has none."""
         if not self._inventory.is_replaceable(package):
             return None
         pages = self.own_pages if release_of(package).local else ()
-        if not (origin := self._bench.origins.of(package, pages)):
-            self._bench.stays[package.name] = self._bench.origins.why_unknown
+        if not (origin := self._evaluator.origins.of(package, pages)):
+            self._evaluator.stays[package.name] = self._evaluator.origins.why_unknown
         return origin
 
     def wheels_of(self, name: str, pages: tuple[str, ...]) -> list[Offer]:
-        offered = installable(self.resolver(pages).offered(name), self._bench.platform)
+        offered = installable(self.resolver(pages).offered(name), self._evaluator.platform)
         return [offer for offer in offered if offer.tags]
 
-    def again(self, now: Prospect, package: Contents) -> Change | None:
+    def again(self, now: Outcome, package: Distribution) -> Change | None:
         """The very wheel that it was installed from, if that can still be had."""
         if not self._inventory.is_pips(package) or package.name in now.change.wheels:
             return None
         path = local_path(package.origin.url) if package.origin else None
         if package.origin and (not path or path.is_file()):
             link = IndexFile.of_url(package.origin.url)
-            chosen = Chosen(package.name, package.version, link, source=link)
+            chosen = ResolvedFile(package.name, package.version, link, source=link)
         elif (origin := self._origin(package)) and origin.wheel:
-            chosen = Chosen(package.name, package.version, origin.wheel)
+            chosen = ResolvedFile(package.name, package.version, origin.wheel)
         else:
             return None
         return Change({package.name: chosen}, pages=self.pages(now))
 
-    def is_public(self, package: Contents) -> bool:
+    def is_public(self, package: Distribution) -> bool:
         origin = self._origin(package)
         return origin is not None and origin.source is None
 
-    def may_move(self, now: Prospect, name: str) -> bool:
+    def may_move(self, now: Outcome, name: str) -> bool:
         """Whether a package is not held by --keep, and its origin is known."""
-        package = self._bench.start.packages.get(name)
+        package = self._evaluator.start.packages.get(name)
         if package is None or name in self._inventory.kept:
             return package is None
         return self._origin(package) is not None
 
     def solve(
         self,
-        now: Prospect,
+        now: Outcome,
         wants: Sequence[Requirement],
         *,
         moving: Collection[str] = (),
@@ -175,7 +175,7 @@ class Solver:
         step = question.answer(free) or question.answer(free | helpers)
         return step and self._without_rivals(now, step)
 
-    def _without_rivals(self, now: Prospect, step: Change) -> Change | None:
+    def _without_rivals(self, now: Outcome, step: Change) -> Change | None:
         """cuDNN for CUDA 12 and for 13 install the same files, so one must go."""
         staying = {name: p for name, p in now.packages.items() if name not in step.wheels}
         owners = {path: name for name, p in staying.items() for path in p.binaries}
@@ -188,7 +188,7 @@ class Solver:
         before = {(lost.location, n) for n, p in now.packages.items() for lost in p.overwritten}
         rivals = {owners[path]: name for path, name in paths - before if path in owners}
         rest = {name: p for name, p in (staying | new).items() if name not in rivals}
-        needed = {need.name for need in needs(rest, self._bench.platform)} if rivals else set()
+        needed = {need.name for need in needs(rest, self._evaluator.platform)} if rivals else set()
         for name in rivals:
             rival = staying[name]
             is_mine = self._inventory.is_pips(rival) and name not in self._inventory.kept
@@ -197,9 +197,9 @@ class Solver:
         why = {name: f"{other} installs the same files" for name, other in rivals.items()}
         return step.then(Change(dict.fromkeys(rivals), why=why))
 
-    def described(self, step: Change) -> dict[str, Contents]:
+    def described(self, step: Change) -> dict[str, Distribution]:
         chosen = [each for each in step.wheels.values() if each]
-        archives = (self._bench.read([each], ())[0] for each in chosen)
+        archives = (self._evaluator.read([each], ())[0] for each in chosen)
         site = wheels_site("", [("", archive) for archive in archives]) if chosen else None
         return {package.name: package for package in (site.packages if site else ())}
 
@@ -208,7 +208,7 @@ class _Question:
     def __init__(
         self,
         solver: Solver,
-        now: Prospect,
+        now: Outcome,
         wants: Sequence[Requirement],
         moving: Collection[str],
         replacing: Collection[str],
@@ -233,10 +233,10 @@ class _Question:
                 continue
             if strays := [pin for pin in changed if not self._is_offered(pin)]:
                 self._elsewhere += (self._only_of_its_origin(pin) for pin in strays)
-                private = (p.name for p in strays if now.bench.origins.private_source(p.name))
+                private = (p.name for p in strays if now.evaluator.origins.private_source(p.name))
                 followers += (name for name in private if name not in followers)
                 continue
-            files = now.bench.session.each(self._resolver.file_of, changed)
+            files = now.evaluator.session.each(self._resolver.file_of, changed)
             gone = set(self._replacing) - {pin.name for pin in pins}
             step = Change({**{f.name: f for f in files}, **dict.fromkeys(gone)}, pages=self._pages)
             broken = self._broken_by(step)
@@ -253,7 +253,9 @@ class _Question:
     def _only_of_its_origin(self, pin: Pin) -> str:
         """Returns a constraint against this release, and the others that its origin lacks."""
         own = {offer.version for offer in self._resolver.offered(pin.name)}
-        anywhere = (o.version for o in offers(pin.name, self._now.bench.session.links(pin.name)))
+        anywhere = (
+            o.version for o in offers(pin.name, self._now.evaluator.session.links(pin.name))
+        )
         others = {Version(pin.version), *anywhere} - own
         return pin.name + ",".join(f"!={version}" for version in sorted(others))
 
@@ -265,7 +267,9 @@ class _Question:
         now = self._now
         staying = {name: p for name, p in now.packages.items() if name not in step.wheels}
         packages = staying | self._solver.described(step)
-        unmet = (need for need in needs(packages, now.bench.platform) if not need.is_met(packages))
+        unmet = (
+            need for need in needs(packages, now.evaluator.platform) if not need.is_met(packages)
+        )
         return {need.holder for need in unmet if (need.holder, need.name) not in now.unmet}
 
     def _explained(self, step: Change) -> Change:
@@ -296,7 +300,7 @@ class _Question:
             try:
                 lines = uv.compile_pins(
                     [*map(str, self._wants), *followers],
-                    now.bench.platform,
+                    now.evaluator.platform,
                     self._solver.settings(
                         self._pages, [*(r.name for r in self._wants), *followers]
                     ),
@@ -310,7 +314,7 @@ class _Question:
         return parsed_pins(lines)
 
 
-def _held(folder: Path, package: Contents) -> str:
+def _held(folder: Path, package: Distribution) -> str:
     """Only its extras can bring anything new. What it always needs is held as it is."""
     extras = [line for line in package.requirements if "extra" in line.partition(";")[2]]
     wheel = write_stand_in(folder, package.name, release_of(package), extras)

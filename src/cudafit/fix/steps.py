@@ -7,9 +7,9 @@ from posixpath import basename, dirname
 from msgspec.structs import replace
 
 from cudafit.fix.change import Change
-from cudafit.fix.prospect import Bench
+from cudafit.fix.prospect import Evaluator
 from cudafit.fix.repair import Changed
-from cudafit.index.selection import Chosen
+from cudafit.index.selection import ResolvedFile
 from cudafit.index.urls import redacted
 from cudafit.model.remedies import Action, Call, Install, Remedy, Remove, in_shell
 from cudafit.model.text import listing
@@ -24,16 +24,16 @@ _MANAGERS = {
 }
 
 
-def rows(bench: Bench, change: Change) -> list[Changed]:
+def rows(evaluator: Evaluator, change: Change) -> list[Changed]:
     """Those that were picked for their own sake first."""
-    there, found = bench.start.packages, []
+    there, found = evaluator.start.packages, []
     for name, chosen in change.wheels.items():
         before, size = there[name].version if name in there else None, _size(chosen)
         after = chosen and chosen.version
         row = Changed(name=name, before=before, after=after, why=change.why[name], size=size)
-        found.append(replace(row, source=_source(bench, chosen, change)) if chosen else row)
+        found.append(replace(row, source=_source(evaluator, chosen, change)) if chosen else row)
     for name, record in change.records.items():
-        old = bench.conda.installed.get(name)
+        old = evaluator.conda.installed.get(name)
         is_rebuilt = old and record and old.version == record.version and old.build != record.build
         before, after = (
             None if r is None else f"{r.version} {r.build}" if is_rebuilt else str(r.version)
@@ -46,7 +46,7 @@ def rows(bench: Bench, change: Change) -> list[Changed]:
     for name in dict.fromkeys(name for _, name in change.links.values()):
         linked = listing((basename(p) for p, (_, n) in change.links.items() if n == name), most=2)
         why = f"it gets links to {linked}, which are installed where it does not look"
-        if bench.inventory.on_windows:
+        if evaluator.inventory.on_windows:
             why = f"{linked} will show Windows the folder of the DLLs that it needs"
         version = there[name].version if name in there else ""
         if own := next((row for row in found if row.name == name), None):
@@ -56,32 +56,32 @@ def rows(bench: Bench, change: Change) -> list[Changed]:
     return sorted(found, key=lambda row: row.name not in change.chosen)
 
 
-def _source(bench: Bench, chosen: Chosen, change: Change) -> str:
-    source = bench.source_of(chosen, change.pages)
+def _source(evaluator: Evaluator, chosen: ResolvedFile, change: Change) -> str:
+    source = evaluator.source_of(chosen, change.pages)
     url = source.url if source else chosen.wheel.url if chosen.wheel else ""
-    return "" if url == bench.session.default_index else redacted(url)
+    return "" if url == evaluator.session.default_index else redacted(url)
 
 
-def _by_hand(bench: Bench, chosen: Chosen) -> str:
+def _by_hand(evaluator: Evaluator, chosen: ResolvedFile) -> str:
     """An installer would take a stranger's package of this name as soon as the private one."""
-    if chosen.wheel and bench.origins.private_source(chosen.name):
+    if chosen.wheel and evaluator.origins.private_source(chosen.name):
         return f"{chosen.name} @ {chosen.wheel.url}"
     return pin(chosen)
 
 
-def _size(chosen: Chosen | None) -> int | None:
+def _size(chosen: ResolvedFile | None) -> int | None:
     return chosen.wheel.size if chosen and chosen.wheel else 0
 
 
-def pin(chosen: Chosen) -> str:
+def pin(chosen: ResolvedFile) -> str:
     """A wheel that no index lists is named by its address."""
     if chosen.wheel and chosen.source:
         return f"{chosen.name} @ {chosen.wheel.url}"
     return f"{chosen.name}=={chosen.version}"
 
 
-def actions(bench: Bench, change: Change) -> Iterator[Action]:
-    artifact, on_disk = bench.start.seen.artifact, bench.inventory.tree.on_disk
+def actions(evaluator: Evaluator, change: Change) -> Iterator[Action]:
+    artifact, on_disk = evaluator.start.seen.artifact, evaluator.inventory.tree.on_disk
     python, by_uv = artifact.python, is_uvs(artifact)
     if gone := tuple(name for name, chosen in change.wheels.items() if not chosen):
         yield Remove("pip", gone, python, by_uv=by_uv)
@@ -89,8 +89,8 @@ def actions(bench: Bench, change: Change) -> Iterator[Action]:
         yield Remove("conda", gone, python)
     if records := [f"{n}={r.version}={r.build}" for n, r in change.records.items() if r]:
         yield Install("conda", tuple(records), python, "again")
-    if pins := tuple(_by_hand(bench, chosen) for chosen in change.wheels.values() if chosen):
-        index = bench.fetching.index_url and redacted(bench.fetching.index_url)
+    if pins := tuple(_by_hand(evaluator, chosen) for chosen in change.wheels.values() if chosen):
+        index = evaluator.index_options.index_url and redacted(evaluator.index_options.index_url)
         has_builds = any("+" in text for text in pins)
         pages = tuple(map(redacted, change.pages)) if has_builds else ()
         yield Install("pip", pins, python, "again", index, pages=pages, by_uv=by_uv)
@@ -108,8 +108,8 @@ def actions(bench: Bench, change: Change) -> Iterator[Action]:
     yield from (Call(("ln", "-s", *names, on_disk(f))) for f, names in by_folder.items())
 
 
-def for_manifest(bench: Bench, change: Change) -> Remedy | None:
-    root = bench.inventory.root
+def for_manifest(evaluator: Evaluator, change: Change) -> Remedy | None:
+    root = evaluator.inventory.root
     is_pixis = root.parent.parent.name == ".pixi"
     folders = [root.parents[2] if is_pixis else root.parent]
     if "pypoetry" in root.parts:
@@ -120,7 +120,7 @@ def for_manifest(bench: Bench, change: Change) -> Remedy | None:
         return None
     name, add = _MANAGERS[lock.name]
     manifest = lock.with_name(name if lock.with_name(name).exists() else "pyproject.toml")
-    there = bench.start.packages
+    there = evaluator.start.packages
     moved = {
         n: c
         for n, c in change.wheels.items()

@@ -4,22 +4,22 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 
 from cudafit.checking import report_of
-from cudafit.fix.entry import Entry
+from cudafit.fix.entry import JournalEntry
 from cudafit.fix.inventory import Inventory
 from cudafit.fix.journal import Journal
-from cudafit.fix.prospect import Bench, Prospect
+from cudafit.fix.prospect import Evaluator, Outcome
 from cudafit.fix.receipts import package_of, receipts_since
 from cudafit.fix.repair import Changed, Repair
 from cudafit.fix.solving import is_framework
-from cudafit.inputs.fetching import Fetching
 from cudafit.inputs.opening import open_site
+from cudafit.inputs.options import IndexOptions
 from cudafit.model.errors import CudafitError
 from cudafit.model.target import Target
 from cudafit.model.text import decoded, normalised
 from cudafit.packages.declared import needs
 from cudafit.packages.distributions import headers
 from cudafit.packages.environment import environment_folder
-from cudafit.packages.site import Contents
+from cudafit.packages.site import Distribution
 
 SYSTEMS_PYTHON = "it is a system's Python, which cudafit never changes"
 
@@ -31,8 +31,8 @@ def undo(name: str | None, target: Target) -> Repair:
     journal = Journal(root)
     with journal.locked(), ExitStack() as stack:
 
-        def as_it_is() -> Prospect:
-            return Bench(Inventory(open_site(name)), target, Fetching(), stack).start
+        def as_it_is() -> Outcome:
+            return Evaluator(Inventory(open_site(name)), target, IndexOptions(), stack).start
 
         was_stopped = journal.stopped is not None
         changes = journal.recover()
@@ -59,14 +59,14 @@ def reversed_changes(changes: tuple[Changed, ...]) -> tuple[Changed, ...]:
     return tuple(Changed(name=r.name, before=r.after, after=r.before, why=why) for r in changes)
 
 
-def _harms(entry: Entry, now: Prospect) -> Iterator[str]:
+def _harms(entry: JournalEntry, now: Outcome) -> Iterator[str]:
     """Yields each way in which undoing the fix would break work that was done after it."""
     record = entry.record
     later = set(map(package_of, receipts_since(entry.root, entry.time)))
     moved = {normalised(row.name) for row in record.changes if row.before != row.after}
     staying = {name: package for name, package in now.packages.items() if name not in moved}
     then = staying | {package.name: package for package in _old_packages(entry)}
-    for need in needs(then, now.bench.platform):
+    for need in needs(then, now.evaluator.platform):
         pair = (need.holder, need.name)
         was_unmet = later.isdisjoint(pair) if record.unmet is None else pair in record.unmet
         if not (need.is_met(then) or was_unmet or pair in now.unmet):
@@ -77,12 +77,12 @@ def _harms(entry: Entry, now: Prospect) -> Iterator[str]:
                 yield f"{package.name} was installed for the new {host}; uninstall it first"
 
 
-def _old_packages(entry: Entry) -> Iterator[Contents]:
+def _old_packages(entry: JournalEntry) -> Iterator[Distribution]:
     for name, path in entry.aside.items():
         if name.endswith(".dist-info/METADATA") and name.count(".dist-info/") == 1:
             fields = headers(decoded(path.read_bytes()))
             version, requirements = fields.get("version", [""])[0], fields.get("requires-dist", [])
             if name.split("/")[-3] == "site-packages":
-                yield Contents(
+                yield Distribution(
                     package_of(name), "", version, "python", requirements=tuple(requirements)
                 )

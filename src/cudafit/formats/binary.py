@@ -21,7 +21,7 @@ from cudafit.formats import (
 )
 from cudafit.formats.linkage import Dynamic
 from cudafit.formats.window import Buffer, Window
-from cudafit.model.binary import Binary, BinaryKind, CodeGroup, Entry, Linkage
+from cudafit.model.binary import Binary, BinaryKind, CodeGroup, FatbinEntry, Linkage
 from cudafit.model.errors import DamagedError
 
 SNIFF_SIZE = 64
@@ -128,7 +128,7 @@ def _read(name: str, data: Window) -> Binary:
     raise DamagedError("it is empty" if not head else "its first bytes are not what its name says")
 
 
-def _lone_entry(entry: Entry, names: list[str], data: Window) -> tuple[CodeGroup]:
+def _lone_entry(entry: FatbinEntry, names: list[str], data: Window) -> tuple[CodeGroup]:
     return (CodeGroup((entry,), 1, int(bool(names)), data.size, tuple(names)),)
 
 
@@ -137,7 +137,7 @@ def _read_elf(name: str, data: Window) -> Binary:
         return Binary(kind="library", arch=elf.machine_name(data))
     file = elf.Elf(data)
     if file.machine == elf.EM_CUDA:
-        entry = Entry("sass", cubin.architecture(file))
+        entry = FatbinEntry("sass", cubin.architecture(file))
         code = _lone_entry(entry, cubin.kernel_names(data, gpu_code.SAMPLE_SIZE), data)
         return Binary(kind="gpu-code", code=code, toolkit=cubin.toolkit(file))
     if file.machine == elf.EM_AMDGPU:

@@ -12,7 +12,7 @@ from cudafit.formats import gpu_code
 from cudafit.formats.elf import Elf
 from cudafit.formats.fatbin import Fatbin, fatbin_at
 from cudafit.formats.window import Window
-from cudafit.model.binary import CodeGroup, Entry
+from cudafit.model.binary import CodeGroup, FatbinEntry
 
 _WRAPPER = struct.Struct("<4sIQ8x")
 _LINKED_WRAPPER = (b"\xb1\x43\x62\x46", 2)
@@ -61,7 +61,7 @@ def with_ptx_of(parts: Sequence[CodeGroup], linked: CodeGroup) -> CodeGroup:
     portable = [[entry for entry in entries if not entry.arch.suffix] for entries in held]
     if all(portable):
         oldest = list(map(min, portable))
-        common.add(Entry("ptx", max(e.arch for e in oldest), max(e.isa for e in oldest)))
+        common.add(FatbinEntry("ptx", max(e.arch for e in oldest), max(e.isa for e in oldest)))
     return replace(linked, link_ptx=tuple(sorted(common)), link_is_whole=all(each))
 
 

@@ -10,7 +10,7 @@ from cudafit.facts.windows import comes_with_windows, is_pythons
 from cudafit.formats import cudart, device_link, fatbin, gpu_code, numpy_api
 from cudafit.formats.pe import Pe
 from cudafit.formats.window import Window
-from cudafit.model.binary import Binary, BinaryKind, Imports, Linkage
+from cudafit.model.binary import Binary, BinaryKind, Linkage, SymbolImports
 from cudafit.model.errors import DamagedError
 
 _MODULE_LOADERS = re.compile(r"^(cuModuleLoad|cuLibraryLoad|cudaLibraryLoad)", re.MULTILINE)
@@ -85,7 +85,7 @@ def _linkage(name: str, file: Pe) -> tuple[BinaryKind, Linkage]:
         soname=name if file.is_dll else None,
         needed=tuple(dict.fromkeys(dll.lower() for dll, _ in imported)),
         imports=tuple(
-            Imports(dll, "", "\n".join(file.functions(address)))
+            SymbolImports(dll, "", "\n".join(file.functions(address)))
             for dll, address in imported
             if not (comes_with_windows(dll) or is_pythons(dll))
         ),

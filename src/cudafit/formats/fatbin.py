@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cudafit.formats.window import Window
 from cudafit.model.arch import Arch
-from cudafit.model.binary import Entry, EntryKind
+from cudafit.model.binary import EntryKind, FatbinEntry
 from cudafit.model.errors import DamagedError
 
 MAGIC = b"\x50\xed\x55\xba"
@@ -45,11 +45,11 @@ class Payload(NamedTuple):
         return next((name for bit, name in _COMPRESSIONS.items() if self.flags & bit), "")
 
     @property
-    def entry(self) -> Entry:
+    def entry(self) -> FatbinEntry:
         kind = _KINDS.get(self.kind, "other")
         suffix = next((letter for bit, letter in _SUFFIXES.items() if self.flags & bit), "")
         isa = (self.major, self.minor) if kind == "ptx" else ()
-        return Entry(kind, Arch(self.arch, suffix), isa, self.compression)
+        return FatbinEntry(kind, Arch(self.arch, suffix), isa, self.compression)
 
     def aimed_at(self, arch: Arch) -> "Payload":
         bit = next((bit for bit, letter in _SUFFIXES.items() if letter == arch.suffix), 0)

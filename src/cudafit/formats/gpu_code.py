@@ -10,7 +10,7 @@ from cudafit.formats import cubin, ptx
 from cudafit.formats.fatbin import MAX_UNPACKED, Fatbin, Payload, unpack, unpacked_size
 from cudafit.formats.wholeness import require_whole_elf, require_whole_ptx
 from cudafit.formats.window import Window
-from cudafit.model.binary import CodeGroup, Entry
+from cudafit.model.binary import CodeGroup, FatbinEntry
 from cudafit.model.versions import Version
 
 SAMPLE_SIZE = 3
@@ -23,7 +23,7 @@ _CHEAP = 1 << 17
 _SURELY_CODE = 8 << 20
 _PTX_HEAD = 4096
 
-Groups = dict[tuple[Entry, ...], list[Fatbin]]
+Groups = dict[tuple[FatbinEntry, ...], list[Fatbin]]
 
 
 def group_fatbins(data: Window, *sources: Iterable[Fatbin]) -> Groups:
@@ -84,7 +84,7 @@ def kernel_names(data: Window, groups: Groups, wanted: Collection[CodeGroup]) ->
     return list(names)
 
 
-def _summary(data: Window, entries: tuple[Entry, ...], fatbins: list[Fatbin]) -> CodeGroup:
+def _summary(data: Window, entries: tuple[FatbinEntry, ...], fatbins: list[Fatbin]) -> CodeGroup:
     """Open the smallest first. Once a larger one shows kernels, take the rest to have them too."""
     payloads = sorted(map(_representative, fatbins), key=unpacked_size)
     with_kernels: list[Payload] = []

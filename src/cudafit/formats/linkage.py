@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cudafit.formats.elf import PT_DYNAMIC, PT_INTERP, Elf
 from cudafit.formats.window import Window
-from cudafit.model.binary import Imports, Linkage
+from cudafit.model.binary import Linkage, SymbolImports
 from cudafit.model.errors import DamagedError
 from cudafit.model.symbols import gnu_hash
 
@@ -152,7 +152,9 @@ class Dynamic:
             return []
         return self._at(_SYMTAB, "the symbol table").table(_SYMBOL, 0, count, "the symbol table")
 
-    def _imports(self, count: int, wanted: dict[int, tuple[str, str, bool]]) -> tuple[Imports, ...]:
+    def _imports(
+        self, count: int, wanted: dict[int, tuple[str, str, bool]]
+    ) -> tuple[SymbolImports, ...]:
         symbols = self._symbols(count)
         indexes = array("H")
         if _VERSYM in self._tags:
@@ -167,7 +169,9 @@ class Dynamic:
                 name = self._name(offset)
                 if not name.startswith(_PYTHON_API):
                     names[wanted.get(index, ("", ""))[:2]].append(name)
-        return tuple(Imports(lib, version, "\n".join(n)) for (lib, version), n in names.items())
+        return tuple(
+            SymbolImports(lib, version, "\n".join(n)) for (lib, version), n in names.items()
+        )
 
 
 def _chain(table: Window, row: struct.Struct, at: int) -> Iterator[tuple[int, tuple[int, ...]]]:

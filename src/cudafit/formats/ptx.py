@@ -4,7 +4,7 @@ import re
 
 from cudafit.formats.window import Window
 from cudafit.model.arch import Arch
-from cudafit.model.binary import Entry
+from cudafit.model.binary import FatbinEntry
 from cudafit.model.errors import DamagedError
 
 _COMMENT = re.compile(rb"//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -15,11 +15,13 @@ _KERNEL = re.compile(rb"\.entry\s+([\w$%]+)")
 _HEADER_WITHIN = 1 << 16
 
 
-def read_header(data: Window) -> Entry:
+def read_header(data: Window) -> FatbinEntry:
     match = _HEADER.search(_COMMENT.sub(b" ", data.read(0, _HEADER_WITHIN)))
     if not match:
         raise DamagedError("not PTX: it does not start with .version and .target")
-    return Entry("ptx", Arch(int(match[3]), match[4].decode()), (int(match[1]), int(match[2])))
+    return FatbinEntry(
+        "ptx", Arch(int(match[3]), match[4].decode()), (int(match[1]), int(match[2]))
+    )
 
 
 def target_of(data: Window) -> Arch | None:

@@ -11,13 +11,13 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-Library = Literal["cuda", "nvml"]
+DriverLibrary = Literal["cuda", "nvml"]
 
 _CHILD = Path(__file__).with_name("child.py")
 _GRACE = 1.0
 
 
-class Device(Struct, frozen=True):
+class ReportedGpu(Struct, frozen=True):
     name: str | None = None
     capability: str | None = None
     index: int | None = None
@@ -26,7 +26,7 @@ class Device(Struct, frozen=True):
     mig: tuple[str, ...] | None = None
 
 
-class Answer(Struct, frozen=True):
+class DriverAnswer(Struct, frozen=True):
     """What a library said before it finished, hung or crashed."""
 
     path: str | None = None
@@ -34,13 +34,13 @@ class Answer(Struct, frozen=True):
     status: int | None = None
     cuda: int | None = None
     driver: str | None = None
-    devices: tuple[Device, ...] = ()
+    devices: tuple[ReportedGpu, ...] = ()
     interrupted: str | None = None
 
 
 def ask(
-    libraries: Iterable[Library], environ: Mapping[str, str], seconds: float
-) -> dict[Library, Answer]:
+    libraries: Iterable[DriverLibrary], environ: Mapping[str, str], seconds: float
+) -> dict[DriverLibrary, DriverAnswer]:
     """Ask all at once, so that one library's hang costs nothing of the other's answer."""
     deadline = time.monotonic() + seconds
     children = {
@@ -60,7 +60,7 @@ def ask(
             child.kill()
 
 
-def _collect(child: "subprocess.Popen[bytes]", deadline: float) -> Answer:
+def _collect(child: "subprocess.Popen[bytes]", deadline: float) -> DriverAnswer:
     try:
         return _parse(child.communicate(timeout=deadline - time.monotonic())[0], "crashed")
     except subprocess.TimeoutExpired:
@@ -72,7 +72,7 @@ def _collect(child: "subprocess.Popen[bytes]", deadline: float) -> Answer:
         return _parse(stuck.output or b"", fate)
 
 
-def _parse(output: bytes, fate: str) -> Answer:
+def _parse(output: bytes, fate: str) -> DriverAnswer:
     facts: dict[str, Any] = {"step": "starting Python", "devices": []}
     for line in output.splitlines():
         with suppress(msgspec.DecodeError, UnicodeDecodeError):  # the library may print too
@@ -81,4 +81,4 @@ def _parse(output: bytes, fate: str) -> Answer:
             facts["devices"].append(device)
     if step := facts.pop("step"):
         facts["interrupted"] = f"{fate} in {step}"
-    return msgspec.convert(facts, Answer)
+    return msgspec.convert(facts, DriverAnswer)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 
-from cudafit.host.system import DRIVER_VERSION, System
+from cudafit.host.system import DRIVER_VERSION, MachineFiles
 from cudafit.model.target import CDI_KIND, CdiSpec, Engines
 from cudafit.model.text import printable
 
@@ -19,7 +19,7 @@ _PROGRAMS = ("docker", "podman", "apptainer", "bwrap")
 _LIBCUDA = re.compile(rf"/libcuda\.so\.({DRIVER_VERSION})$")
 
 
-def find_engines(system: System) -> Engines:
+def find_engines(system: MachineFiles) -> Engines:
     return Engines(
         programs=tuple(name for name in _PROGRAMS if is_installed(system, name)),
         hook=is_installed(system, HOOK),
@@ -28,11 +28,11 @@ def find_engines(system: System) -> Engines:
     )
 
 
-def is_installed(system: System, program: str) -> bool:
+def is_installed(system: MachineFiles, program: str) -> bool:
     return shutil.which(program, path=system.environ.get("PATH", "")) is not None
 
 
-def cdi_specs(system: System, folders: Iterable[str]) -> Iterator[CdiSpec]:
+def cdi_specs(system: MachineFiles, folders: Iterable[str]) -> Iterator[CdiSpec]:
     """Those that bring an NVIDIA driver, in the order in which engines let them win."""
     for folder in folders:
         for name in system.names_in(folder):
@@ -49,11 +49,11 @@ def cdi_specs(system: System, folders: Iterable[str]) -> Iterator[CdiSpec]:
                 )
 
 
-def cdi_devices(system: System, spec: CdiSpec) -> list[str]:
+def cdi_devices(system: MachineFiles, spec: CdiSpec) -> list[str]:
     return _values(system.text(spec.path), "name")
 
 
-def cdi_files(system: System, spec: CdiSpec) -> list[str]:
+def cdi_files(system: MachineFiles, spec: CdiSpec) -> list[str]:
     return _values(system.text(spec.path), "hostPath")
 
 
@@ -83,7 +83,7 @@ def _parsed(text: str) -> object:
     return None
 
 
-def _lost_runtime(system: System) -> str | None:
+def _lost_runtime(system: MachineFiles) -> str | None:
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         path = json.loads(system.text(DOCKER_SETTINGS))["runtimes"]["nvidia"]["path"]
         is_there = system.has(path) if "/" in path else is_installed(system, path)

@@ -3,14 +3,14 @@
 import shutil
 
 from cudafit.host.software import ask_version
-from cudafit.host.system import DRIVER_VERSION, System
+from cudafit.host.system import DRIVER_VERSION, MachineFiles
 from cudafit.model.target import Fabric
 
 _PROGRAM = "nv-fabricmanager"
 _NAME_OF_A_PROCESS = 15  # characters
 
 
-def find_fabric(system: System) -> Fabric | None:
+def find_fabric(system: MachineFiles) -> Fabric | None:
     """None without switches, and in a container, which sees neither the service nor its files."""
     if not system.names_in("/proc/driver/nvidia-nvswitch/devices") or system.is_container():
         return None

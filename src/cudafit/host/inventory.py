@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from cudafit.facts.gpus import model_of_pci_id
-from cudafit.host.asking import Answer, Device
+from cudafit.host.asking import DriverAnswer, ReportedGpu
 from cudafit.host.gpu_names import recognise
-from cudafit.host.system import NVIDIA, PciDevice, System
+from cudafit.host.system import NVIDIA, MachineFiles, PciDevice
 from cudafit.host.visibility import visible_positions
 from cudafit.model.target import Gpu
 from cudafit.model.text import printable
@@ -16,7 +16,7 @@ from cudafit.model.text import printable
 UNNAMED = "unidentified NVIDIA GPU"
 
 
-def driver_gpus(nvml: Answer, cuda: Answer) -> list[Gpu]:
+def driver_gpus(nvml: DriverAnswer, cuda: DriverAnswer) -> list[Gpu]:
     """The GPUs that the driver offers. A container or a job may get only some of the machine's."""
     gpus = [_of_device(device) for device in nvml.devices]
     for device in cuda.devices:
@@ -32,7 +32,7 @@ def driver_gpus(nvml: Answer, cuda: Answer) -> list[Gpu]:
     return gpus
 
 
-def bare_gpus(system: System, pci: Sequence[PciDevice]) -> list[Gpu]:
+def bare_gpus(system: MachineFiles, pci: Sequence[PciDevice]) -> list[Gpu]:
     """The GPUs that are there even if no library answers."""
     gpus: dict[str, Gpu] = {}
     for card in (card for card in pci if card.vendor == NVIDIA):
@@ -42,7 +42,9 @@ def bare_gpus(system: System, pci: Sequence[PciDevice]) -> list[Gpu]:
         )
     for address, fields in system.driver_gpus().items():
         name, uuid = fields.get("Model", "Unknown"), fields.get("GPU UUID", "?")
-        named = _of_device(Device(name=name if name != "Unknown" else None, pci_address=address))
+        named = _of_device(
+            ReportedGpu(name=name if name != "Unknown" else None, pci_address=address)
+        )
         on_bus = gpus.get(address, named)
         gpus[address] = replace(
             on_bus if named.name == UNNAMED else named,
@@ -51,7 +53,7 @@ def bare_gpus(system: System, pci: Sequence[PciDevice]) -> list[Gpu]:
         )
     if not gpus and (chip := system.tegra_gpu()):
         board = recognise(system.board())
-        return [_of_device(Device(name=board.name if board else chip, index=0))]
+        return [_of_device(ReportedGpu(name=board.name if board else chip, index=0))]
     return [replace(gpus[address], index=index) for index, address in enumerate(sorted(gpus))]
 
 
@@ -63,7 +65,7 @@ def with_capabilities(gpus: Sequence[Gpu], bare: Sequence[Gpu]) -> list[Gpu]:
     ]
 
 
-def with_visibility(gpus: Sequence[Gpu], cuda: Answer, system: System) -> list[Gpu]:
+def with_visibility(gpus: Sequence[Gpu], cuda: DriverAnswer, system: MachineFiles) -> list[Gpu]:
     """`cuda` is the answer under the user's own environment: where it is whole, it decides."""
     if cuda.status == 0 and cuda.devices and not cuda.interrupted:
         visible = {_position(gpus, _of_device(device)) for device in cuda.devices}
@@ -72,7 +74,7 @@ def with_visibility(gpus: Sequence[Gpu], cuda: Answer, system: System) -> list[G
     return [replace(gpu, visible=n in visible) for n, gpu in enumerate(gpus)]
 
 
-def _of_device(device: Device) -> Gpu:
+def _of_device(device: ReportedGpu) -> Gpu:
     model = recognise(device.name) if device.name else None
     reported = re.fullmatch(r"[1-9][0-9]?\.[0-9]", device.capability or "")
     return Gpu(

@@ -7,7 +7,7 @@ import re
 import sys
 from pathlib import Path
 
-from cudafit.host.system import DRIVER_VERSION, System
+from cudafit.host.system import DRIVER_VERSION, MachineFiles
 
 LIBCUDA = "libcuda.so.1"
 LIBNVML = "libnvidia-ml.so.1"
@@ -33,7 +33,7 @@ _COMPAT_NOTE = re.compile(rb"NVIDIA Corporation\0+(\{[^\0]{1,2000}\})\0")
 _NOTE_IS_WITHIN = 1 << 20
 
 
-def on_search_path(system: System, soname: str) -> str | None:
+def on_search_path(system: MachineFiles, soname: str) -> str | None:
     """A file that the loader may find. None is certain, and saves starting a process."""
     preloaded = re.split("[: ]", system.environ.get("LD_PRELOAD", ""))
     listed = system.environ.get("LD_LIBRARY_PATH")
@@ -49,7 +49,9 @@ def on_search_path(system: System, soname: str) -> str | None:
     return next((str(path) for path in candidates if os.path.exists(path)), None)
 
 
-def running_drivers_libcuda(system: System, driver: str | None, besides: str | None) -> str | None:
+def running_drivers_libcuda(
+    system: MachineFiles, driver: str | None, besides: str | None
+) -> str | None:
     """A libcuda of the running driver, other than the one that the loader picks."""
     for folder in (*DRIVER_FOLDERS, *DEFAULT_FOLDERS):
         path = system.path(f"{folder}/{LIBCUDA}")

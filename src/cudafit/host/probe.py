@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from cudafit.facts.drivers import is_jetson, jetson_release
 from cudafit.facts.gpus import model_of_pci_id
 from cudafit.host import inventory, libraries
-from cudafit.host.asking import Answer, Library, ask
+from cudafit.host.asking import DriverAnswer, DriverLibrary, ask
 from cudafit.host.fabric import find_fabric
-from cudafit.host.system import DRIVER_VERSION, NVIDIA, PciDevice, System
+from cudafit.host.system import DRIVER_VERSION, NVIDIA, MachineFiles, PciDevice
 from cudafit.host.target_file import THIS_MACHINE
 from cudafit.host.values import label, os_named
 from cudafit.model.target import DriverState, Gpu, Probe, Target, jit_of
@@ -41,7 +41,7 @@ def probe_machine(
     if sys.platform != "linux":
         name = platform.system()
         return Target(name=THIS_MACHINE, os=os_named(name) or "other", probe=Probe(system=name))
-    system = System(root, environ)
+    system = MachineFiles(root, environ)
     found = libraries.on_search_path(system, libraries.LIBCUDA)
     nvml, masked, cuda = _ask_driver(system, found is not None, seconds)
     pci, kernel, wsl = system.pci_gpus(), system.kernel_module(), system.is_wsl()
@@ -81,21 +81,27 @@ def probe_machine(
     )
 
 
-def _ask_driver(system: System, has_cuda: bool, seconds: float) -> tuple[Answer, Answer, Answer]:
+def _ask_driver(
+    system: MachineFiles, has_cuda: bool, seconds: float
+) -> tuple[DriverAnswer, DriverAnswer, DriverAnswer]:
     """NVML's answer, then CUDA's as programs get it, then CUDA's with no GPU masked."""
-    present: list[Library] = ["cuda"] if has_cuda else []
+    present: list[DriverLibrary] = ["cuda"] if has_cuda else []
     if libraries.on_search_path(system, libraries.LIBNVML):
         present.append("nvml")
     answers = ask(present, system.environ, seconds)
-    masked = cuda = answers.get("cuda", Answer())
+    masked = cuda = answers.get("cuda", DriverAnswer())
     if _MASK in system.environ and masked.status in (_NO_DEVICE, _INVALID_DEVICE):
         unmasked = {name: value for name, value in system.environ.items() if name != _MASK}
         cuda = ask(["cuda"], unmasked, seconds)["cuda"]
-    return answers.get("nvml", Answer()), masked, cuda
+    return answers.get("nvml", DriverAnswer()), masked, cuda
 
 
 def _gpus(
-    system: System, pci: Sequence[PciDevice], nvml: Answer, cuda: Answer, masked: Answer
+    system: MachineFiles,
+    pci: Sequence[PciDevice],
+    nvml: DriverAnswer,
+    cuda: DriverAnswer,
+    masked: DriverAnswer,
 ) -> list[Gpu]:
     bare = inventory.bare_gpus(system, pci)
     gpus = inventory.with_capabilities(inventory.driver_gpus(nvml, cuda), bare) or bare
@@ -105,11 +111,11 @@ def _gpus(
 
 
 def _state(
-    system: System,
+    system: MachineFiles,
     found: str | None,
     running: str | None,
-    nvml: Answer,
-    cuda: Answer,
+    nvml: DriverAnswer,
+    cuda: DriverAnswer,
     pci: Sequence[PciDevice],
 ) -> DriverState:
     path = cuda.path or found
@@ -136,7 +142,7 @@ def _state(
     )
 
 
-def _betrays_hardware(system: System, running: str | None, state: DriverState) -> bool:
+def _betrays_hardware(system: MachineFiles, running: str | None, state: DriverState) -> bool:
     """Signs of a GPU that nothing can name, as in a sandbox without /sys."""
     return (
         running is not None
@@ -157,7 +163,7 @@ def _other_gpus(pci: Sequence[PciDevice], gpus: Sequence[Gpu]) -> tuple[str, ...
     )
 
 
-def _reported_cuda(cuda: Answer, state: DriverState) -> str | None:
+def _reported_cuda(cuda: DriverAnswer, state: DriverState) -> str | None:
     if not cuda.cuda or (state.compat and cuda.status != 0) or cuda.status == _STUB_LIBRARY:
         return None
     return f"{cuda.cuda // 1000}.{cuda.cuda % 1000 // 10}"

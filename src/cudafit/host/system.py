@@ -25,7 +25,7 @@ class PciDevice(NamedTuple):
         return f"{_OTHER_VENDORS[self.vendor]} GPU ({self.vendor:04x}:{self.device:04x})"
 
 
-class System:
+class MachineFiles:
     """A machine's files, below a root so that any tree can stand in for one."""
 
     def __init__(self, root: Path, environ: Mapping[str, str]) -> None:

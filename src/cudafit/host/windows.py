@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cudafit.host import inventory
 from cudafit.host.asking import ask
-from cudafit.host.system import DRIVER_VERSION, System
+from cudafit.host.system import DRIVER_VERSION, MachineFiles
 from cudafit.host.target_file import THIS_MACHINE
 from cudafit.host.values import label
 from cudafit.model.target import DriverState, Probe, Target, jit_of
@@ -24,7 +24,7 @@ def probe_windows(environ: Mapping[str, str], seconds: float) -> Target:
     if _MASK in environ and masked.status in _HIDES_ALL:
         cuda = ask(["cuda"], {k: v for k, v in environ.items() if k != _MASK}, seconds)["cuda"]
     gpus = inventory.driver_gpus(nvml, cuda)
-    gpus = inventory.with_visibility(gpus, masked, System(Path("/"), environ))
+    gpus = inventory.with_visibility(gpus, masked, MachineFiles(Path("/"), environ))
     state = DriverState(
         libcuda=cuda.path and printable(cuda.path),
         load_error=cuda.load_error and printable(cuda.load_error),

@@ -28,7 +28,7 @@ from cudafit.images.documents import (
     hasher,
     verified,
 )
-from cudafit.images.layers import Layer, Opened, read_layers
+from cudafit.images.layers import ImageFiles, Layer, read_layers
 from cudafit.model.errors import DamagedError
 from cudafit.model.text import listing
 
@@ -61,14 +61,14 @@ def is_layout(folder: Path) -> bool:
     return any(all(os.path.lexists(folder / name) for name in pair) for pair in pairs)
 
 
-def open_stored(path: Path, arch: str, wanted: str = "") -> Opened:
+def open_stored(path: Path, arch: str, wanted: str = "") -> ImageFiles:
     """`wanted` chooses among several images."""
     if path.is_dir():
         store: Store = partial(_in_folder, DiskTree(path))
     else:
         store = archive_store(span_of(path), cache.identity(os.stat(path)))
     config, layers = describe(store, arch, wanted)
-    return Opened(config.image(), read_layers(layers))
+    return ImageFiles(config.image(), read_layers(layers))
 
 
 def describe(store: Store, arch: str, wanted: str = "") -> tuple[Config, list[Layer]]:

@@ -21,7 +21,7 @@ _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 _ARCHES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
-class Platform(Struct, frozen=True):
+class ImagePlatform(Struct, frozen=True):
     architecture: str = ""
     os: str = ""
 
@@ -34,7 +34,7 @@ class Descriptor(Struct, frozen=True, rename="camel"):
     digest: str
     size: int = 0
     media_type: str = ""
-    platform: Platform | None = None
+    platform: ImagePlatform | None = None
     annotations: dict[str, str] | None = None
 
 
@@ -46,7 +46,7 @@ class Manifest(Struct, frozen=True):
     layers: list[Descriptor] | None = None
 
 
-class Settings(Struct, frozen=True, rename="pascal"):
+class ImageSettings(Struct, frozen=True, rename="pascal"):
     env: list[str] | None = None
     working_dir: str | None = None
     entrypoint: list[str] | None = None
@@ -57,12 +57,12 @@ class _Layers(Struct, frozen=True):
     diff_ids: list[str] | None = None
 
 
-class Config(Platform, frozen=True):
-    config: Settings | None = None
+class Config(ImagePlatform, frozen=True):
+    config: ImageSettings | None = None
     rootfs: _Layers = _Layers()
 
     def image(self) -> Image:
-        settings = self.config or Settings()
+        settings = self.config or ImageSettings()
         pairs = (line.partition("=") for line in settings.env or ())
         return Image(
             arch=self.arch or "x86_64",
@@ -136,7 +136,7 @@ def _images(
 
 def _best_first(descriptors: Sequence[Descriptor], arch: str) -> list[Descriptor]:
     """Attestations are listed under the platform unknown/unknown."""
-    platforms = ((d, d.platform or Platform(arch, "linux")) for d in descriptors)
+    platforms = ((d, d.platform or ImagePlatform(arch, "linux")) for d in descriptors)
     usable = [(d, platform) for d, platform in platforms if platform.os != "unknown"]
     usable.sort(key=lambda pair: (pair[1].os != "linux", pair[1].arch != arch))
     return [descriptor for descriptor, _ in usable]

@@ -12,8 +12,8 @@ from cudafit.files.progress import Advance
 from cudafit.files.span import Span, span_aside
 from cudafit.files.spool import CHUNK
 from cudafit.images.archives import archive_store, describe
-from cudafit.images.documents import Config, Settings, decoded
-from cudafit.images.layers import Layer, Opened, read_layers
+from cudafit.images.documents import Config, ImageSettings, decoded
+from cudafit.images.layers import ImageFiles, Layer, read_layers
 from cudafit.model.errors import DamagedError
 from cudafit.model.text import shortened
 
@@ -33,11 +33,11 @@ class _Inspected(Struct, rename="pascal"):
     id: str
     architecture: str = ""
     os: str = ""
-    config: Settings | None = None
+    config: ImageSettings | None = None
     root: _Layers = field(name="RootFS", default_factory=_Layers)
 
 
-def open_in_engine(name: str, engines: tuple[str, ...] = ENGINES) -> Opened:
+def open_in_engine(name: str, engines: tuple[str, ...] = ENGINES) -> ImageFiles:
     """The image is saved only if one of its layers is not in the cache."""
     if not name or name.startswith("-") or not name.isprintable():
         raise DamagedError("that is not the name of an image")
@@ -58,14 +58,14 @@ def open_in_engine(name: str, engines: tuple[str, ...] = ENGINES) -> Opened:
     raise NotInEngineError("; ".join(complaints) or f"{' or '.join(engines)} is not on the PATH")
 
 
-def _opened(engine: str, found: _Inspected) -> Opened:
+def _opened(engine: str, found: _Inspected) -> ImageFiles:
     image = Config(found.architecture, found.os, found.config).image()
     saved = _Saved(engine, found.id, image.arch)
     layers = [
         Layer(partial(saved.layer, position), 0, diff_id, diff_id=diff_id)
         for position, diff_id in enumerate(found.root.layers or [])
     ]
-    return Opened(image, read_layers(layers))
+    return ImageFiles(image, read_layers(layers))
 
 
 def _complaint(engine: str, text: bytes) -> str:

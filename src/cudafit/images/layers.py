@@ -9,8 +9,8 @@ from io import BufferedReader
 from typing import NamedTuple
 
 from cudafit.files import cache
-from cudafit.files.layers import LayeredTree, Origin
-from cudafit.files.members import Member, Passing, read_members
+from cudafit.files.layers import ArchiveSource, LayeredTree
+from cudafit.files.members import Member, StreamedMember, read_members
 from cudafit.files.progress import Advance, reading
 from cudafit.files.span import Span
 from cudafit.files.spool import CHUNK
@@ -39,7 +39,7 @@ class Layer(NamedTuple):
     """Its bytes are counted twice: as they arrive, and as they are read."""
 
 
-class Opened(NamedTuple):
+class ImageFiles(NamedTuple):
     image: Image
     tree: LayeredTree
 
@@ -61,7 +61,7 @@ def read_layers(layers: Sequence[Layer]) -> LayeredTree:
             # Only a few listings wait in memory for their turn.
             ahead = [pool.submit(_members, x, advance) for x in layers[: 2 * _LAYERS_AT_ONCE]]
             for position, layer in enumerate(layers, len(ahead)):
-                origin = Origin(partial(layer_passing, layer), layer.key)
+                origin = ArchiveSource(partial(layer_passing, layer), layer.key)
                 tree.lay_layer(ahead.pop(0).result(), origin)
                 ahead += [pool.submit(_members, x, advance) for x in layers[position:][:1]]
         finally:
@@ -70,7 +70,7 @@ def read_layers(layers: Sequence[Layer]) -> LayeredTree:
     return tree
 
 
-def layer_passing(layer: Layer) -> Generator[Passing, None, None]:
+def layer_passing(layer: Layer) -> Generator[StreamedMember, None, None]:
     return passing(partial(_unpacked, layer, lambda _: None))
 
 

@@ -22,7 +22,7 @@ from cudafit.images.documents import (
     hasher,
     verified,
 )
-from cudafit.images.layers import Layer, Opened, read_layers
+from cudafit.images.layers import ImageFiles, Layer, read_layers
 from cudafit.images.names import Reference
 from cudafit.images.registry_client import RegistryClient
 from cudafit.index.http import BrokenAnswerError, RefusedError
@@ -36,13 +36,13 @@ _ACCEPT = {
 }
 
 
-def open_in_registry(reference: Reference, arch: str, offline: bool) -> Opened:
+def open_in_registry(reference: Reference, arch: str, offline: bool) -> ImageFiles:
     client = RegistryClient(reference, offline)
     try:
         top = decoded(_top(client, reference, offline), Manifest, "its manifest")
         config, layers = choose_manifest(top, arch, lambda d: _document(client, "manifests", d))
         image = decoded(_document(client, "blobs", config), Config, "its configuration").image()
-        return Opened(image, read_layers([_Blob(client, layer).layer() for layer in layers]))
+        return ImageFiles(image, read_layers([_Blob(client, layer).layer() for layer in layers]))
     except RefusedError as error:
         if error.status == 404:
             raise DamagedError("the registry has no such image, or lacks a part of it") from None

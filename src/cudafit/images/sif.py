@@ -7,8 +7,8 @@ from collections.abc import Generator
 from pathlib import Path
 
 from cudafit.files import cache, squashfs
-from cudafit.files.layers import LayeredTree, Origin
-from cudafit.files.members import Member, Passing, read_members
+from cudafit.files.layers import ArchiveSource, LayeredTree
+from cudafit.files.members import Member, StreamedMember, read_members
 from cudafit.files.progress import Advance, reading
 from cudafit.files.span import Span, span_of
 from cudafit.files.tree import Tree
@@ -32,7 +32,7 @@ def sif_tree(path: Path) -> LayeredTree:
     span = span_of(path)
     part = span if span.read_at(0, 4) == squashfs.MAGIC else _system_partition(span)
 
-    def passing(advance: Advance = lambda _: None) -> Generator[Passing, None, None]:
+    def passing(advance: Advance = lambda _: None) -> Generator[StreamedMember, None, None]:
         def read_at(position: int, size: int) -> bytes:
             advance(size)
             return part.read_at(position, size)
@@ -45,7 +45,7 @@ def sif_tree(path: Path) -> LayeredTree:
 
     key = cache.identity(os.stat(path))
     tree = LayeredTree()
-    tree.lay(cache.remembered("layer", key, list[Member], read), Origin(passing, key))
+    tree.lay(cache.remembered("layer", key, list[Member], read), ArchiveSource(passing, key))
     return tree
 
 

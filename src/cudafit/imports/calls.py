@@ -11,15 +11,15 @@ from cudafit.imports.expressions import VALUE_ERRORS, Expressions
 from cudafit.imports.standard_library import spec
 from cudafit.imports.values import (
     UNKNOWN,
+    BoundMethod,
     Class,
     Collection,
     Error,
     Function,
-    Method,
     Module,
     NotKnownError,
+    PartlyKnown,
     RaisedError,
-    Record,
     Standard,
     Value,
     VersionText,
@@ -58,20 +58,20 @@ class Calls(Expressions, ABC):
                 return self.run_function(callee, arguments, keywords)
             if isinstance(callee, Standard):
                 return self._of_library(callee, arguments, keywords)
-            if isinstance(callee, Method) and not keywords:
+            if isinstance(callee, BoundMethod) and not keywords:
                 return self._of_method(callee.owner, callee.name, arguments)
             if isinstance(callee, Class):
                 return _instance(callee, arguments)
-            if isinstance(callee, Record) and callee.kind == "namedtuple":
+            if isinstance(callee, PartlyKnown) and callee.kind == "namedtuple":
                 fields = dict(zip(callee.attributes["_fields"], arguments, strict=False))
                 spoil((*arguments, *keywords.values()))
-                return Record("fields", fields | keywords)
+                return PartlyKnown("fields", fields | keywords)
         except VALUE_ERRORS:
             pass
         return self._not_followed(callee, *arguments, *keywords.values())
 
     def _not_followed(self, *given: Value) -> Value:
-        spoil(tuple(value.owner if isinstance(value, Method) else value for value in given))
+        spoil(tuple(value.owner if isinstance(value, BoundMethod) else value for value in given))
         return self.doubt()
 
     def _call(self, node: ast.Call) -> Value:
@@ -103,7 +103,7 @@ class Calls(Expressions, ABC):
     def _of_method(self, owner: Value, name: str, arguments: Arguments) -> Value:
         if isinstance(owner, Collection):
             return self._of_collection(owner, name, arguments)
-        if isinstance(owner, Record):
+        if isinstance(owner, PartlyKnown):
             if (owner.kind, name) == ("finder", "find_spec"):
                 self.has_looked_at_files = True
                 return self.modules.find_spec(plain(arguments[0]), [owner.attributes["path"]])
@@ -159,7 +159,7 @@ class Calls(Expressions, ABC):
             owner.stars.append(UNKNOWN)
 
     def load_spec(self, found: Value) -> Value:
-        origin = found.attributes["origin"] if isinstance(found, Record) else UNKNOWN
+        origin = found.attributes["origin"] if isinstance(found, PartlyKnown) else UNKNOWN
         if not str(origin).endswith(".py"):
             self.modules.load(origin, "ImportError", self)
         return UNKNOWN
@@ -199,11 +199,11 @@ def _is_instance(_: Calls, value: Value, kind: Value) -> bool:
     return isinstance(plain(value), _TYPES[kind.name])
 
 
-def _named_tuple(_: Calls, __: Value, fields: Value) -> Record:
+def _named_tuple(_: Calls, __: Value, fields: Value) -> PartlyKnown:
     names = plain(fields)
     if isinstance(names, str):
         names = names.replace(",", " ").split()
-    return Record("namedtuple", {"_fields": tuple(names)})
+    return PartlyKnown("namedtuple", {"_fields": tuple(names)})
 
 
 def _search(how: str, _: Calls, pattern: Value, text: Value) -> Value:
@@ -230,7 +230,7 @@ _SPECIAL: dict[str, Callable[..., Value]] = {
     "importlib.util.find_spec": lambda calls, name: calls.modules.find_spec(plain(name)),
     "importlib.util.spec_from_file_location": lambda _, name, path, **__: spec(name, path),
     "importlib.util.module_from_spec": Calls.load_spec,
-    "importlib.machinery.FileFinder": lambda _, path, *__: Record(
+    "importlib.machinery.FileFinder": lambda _, path, *__: PartlyKnown(
         "finder", {"path": str(plain(path))}
     ),
     "importlib.metadata.version": lambda calls, name: calls.modules.version_of(plain(name), calls),

@@ -9,20 +9,20 @@ from typing import Any
 from packaging.version import Version
 
 from cudafit.imports.standard_library import attribute_of_plain, standard
-from cudafit.imports.state import State
+from cudafit.imports.state import ImportState
 from cudafit.imports.values import (
     MAX_ITEMS,
     UNKNOWN,
+    BoundMethod,
     Class,
     Collection,
     Deferred,
     Error,
     Function,
-    Method,
     Module,
     NotKnownError,
+    PartlyKnown,
     RaisedError,
-    Record,
     Scope,
     Standard,
     Unbound,
@@ -54,10 +54,10 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Div: operator.truediv,
     ast.BitOr: operator.or_,
 }
-_OBJECTS = (Module, Function, Class, Record, Error, Collection)
+_OBJECTS = (Module, Function, Class, PartlyKnown, Error, Collection)
 
 
-class Expressions(State):
+class Expressions(ImportState):
     def value_of(self, node: ast.expr) -> Value:
         method = getattr(self, "_" + type(node).__name__.lower(), None)
         return method(node) if method else UNKNOWN
@@ -81,15 +81,15 @@ class Expressions(State):
             return self.modules.attribute(owner, name, self)
         if isinstance(owner, Standard):
             return self.modules.library.attribute(owner, name)
-        if isinstance(owner, Record) and name in owner.attributes:
+        if isinstance(owner, PartlyKnown) and name in owner.attributes:
             return owner.attributes[name]
         if isinstance(owner, PurePosixPath | Version | tuple):
             try:
                 return attribute_of_plain(owner, name)
             except NotKnownError:
                 pass
-        if isinstance(owner, str | PurePosixPath | Collection | Record):
-            return Method(owner, name)
+        if isinstance(owner, str | PurePosixPath | Collection | PartlyKnown):
+            return BoundMethod(owner, name)
         return self.doubt()
 
     def combined(self, operation: ast.operator, left: Value, right: Value) -> Value:

@@ -23,7 +23,7 @@ from cudafit.imports.finder import Finder, ModuleFile
 from cudafit.imports.sound import SoundStatements
 from cudafit.imports.source import parse, source_of
 from cudafit.imports.standard_library import StandardLibrary, spec, standard
-from cudafit.imports.state import State
+from cudafit.imports.state import ImportState
 from cudafit.imports.statements import Statements
 from cudafit.imports.values import (
     UNKNOWN,
@@ -41,7 +41,7 @@ from cudafit.imports.values import (
 )
 from cudafit.model.imports import ImportFailure
 from cudafit.model.text import normalised
-from cudafit.packages.site import Contents, Site
+from cudafit.packages.site import Distribution, Site
 
 Loader = Callable[[str], ImportFailure | None]
 """Says why a library, given by its path or its name, would not load."""
@@ -83,7 +83,7 @@ class Importer:
             script.raised = error
         return script
 
-    def imported(self, name: str, state: State) -> Value:
+    def imported(self, name: str, state: ImportState) -> Value:
         """Imports a module and the packages above it, and returns it."""
         top, *parts = name.split(".")
         if is_standard(top, self._site.python_version):
@@ -99,7 +99,7 @@ class Importer:
             module = self._one(f"{module.name}.{part}", module, state)
         return module
 
-    def imported_from(self, module: Value, name: str, state: State) -> Value:
+    def imported_from(self, module: Value, name: str, state: ImportState) -> Value:
         """Returns what `from module import name` binds."""
         if isinstance(module, Standard):
             if lost_standard_name(module.name, name, self._site.python_version):
@@ -126,7 +126,7 @@ class Importer:
                 raise
             raise RaisedError(builtin_kinds("ImportError"), error.failure) from None
 
-    def attribute(self, module: Module, name: str, state: State) -> Value:
+    def attribute(self, module: Module, name: str, state: ImportState) -> Value:
         """Returns a module's attribute. It raises only where that is sure to be missing."""
         self._read(module)
         found = None if module.is_opaque else self._own(module, name, state)
@@ -145,7 +145,7 @@ class Importer:
         return self._missing_attribute(module, name, state)
 
     def from_stars(
-        self, module: Module, name: str, state: State, seen: tuple[Module, ...] = ()
+        self, module: Module, name: str, state: ImportState, seen: tuple[Module, ...] = ()
     ) -> tuple[Value] | None:
         """Returns what a `from ... import *` of the module binds to a name. None if none can."""
         is_unknown = False
@@ -177,7 +177,7 @@ class Importer:
         is_sure = folders or (self._is_absent(name) and not self._may_come_with_more(name))
         return None if is_sure else UNKNOWN
 
-    def version_of(self, distribution: str, state: State) -> Value:
+    def version_of(self, distribution: str, state: ImportState) -> Value:
         """Returns what `importlib.metadata.version` would."""
         name = normalised(distribution)
         if (package := self._packages.get(name)) and package.version:
@@ -194,7 +194,7 @@ class Importer:
         kinds = builtin_kinds("ModuleNotFoundError") | {"PackageNotFoundError"}
         raise RaisedError(kinds, state.placed(failure))
 
-    def load(self, target: Value, exception: str, state: State) -> None:
+    def load(self, target: Value, exception: str, state: ImportState) -> None:
         """Loads a library by its path or its name. It raises this exception if that fails."""
         name = str(target) if isinstance(target, str | PurePosixPath) else ""
         path = self._site.tree.resolve(name) if name.startswith("/") else None
@@ -222,7 +222,7 @@ class Importer:
         else:
             self._is_path_known = False
 
-    def _one(self, name: str, parent: Module | None, state: State) -> Value:
+    def _one(self, name: str, parent: Module | None, state: ImportState) -> Value:
         """Imports one module, whose parent is imported already."""
         if name not in self.loaded:
             folders = parent.folders if parent else self._finder.path
@@ -291,7 +291,7 @@ class Importer:
         module.may_raise &= not module.is_sound
         module.has_ended = True
 
-    def _own(self, module: Module, name: str, state: State) -> tuple[Value] | None:
+    def _own(self, module: Module, name: str, state: ImportState) -> tuple[Value] | None:
         if name not in module.names:
             return None
         value = module_value(module, name)
@@ -301,7 +301,7 @@ class Importer:
                 state.consult(package)
         return (UNKNOWN if isinstance(value, Unbound) else value,)
 
-    def _missing_attribute(self, module: Module, name: str, state: State) -> Value:
+    def _missing_attribute(self, module: Module, name: str, state: ImportState) -> Value:
         is_anothers = module.owner and module.owner != state.scope.module.owner
         lacking = _no_name(module.name, name, module.owner)
         if self._lists_names(module):
@@ -353,7 +353,7 @@ class Importer:
             package.version if package and package.version and "." not in module.name else UNKNOWN
         )
 
-    def _missing_module(self, name: str, parent: Module | None, state: State) -> Value:
+    def _missing_module(self, name: str, parent: Module | None, state: ImportState) -> Value:
         leaf = name.rpartition(".")[2]
         failure = ImportFailure(kind="module", text=f"No module named {name!r}", missing=name)
         folders = parent.folders if parent else self._finder.path
@@ -436,7 +436,7 @@ class Importer:
         is_below = any(folder.startswith(top) and folder != top for top in self._site.site_folders)
         return is_below and self._site.tree.is_folder(folder)
 
-    def _owner_of(self, name: str, file: ModuleFile) -> Contents | None:
+    def _owner_of(self, name: str, file: ModuleFile) -> Distribution | None:
         if owner := self._site.owners.get(self._site.tree.resolve(file.path) or ""):
             return owner
         while name and name not in self._by_root:
@@ -444,7 +444,7 @@ class Importer:
         return self._by_root.get(name)
 
     @cached_property
-    def _by_root(self) -> dict[str, Contents]:
+    def _by_root(self) -> dict[str, Distribution]:
         return {root: package for package in self._packages.values() for root in package.modules}
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from cudafit.imports.values import NotKnownError, Record, Value, plain, wrapped
+from cudafit.imports.values import NotKnownError, PartlyKnown, Value, plain, wrapped
 
 SEARCHES = ("match", "search", "fullmatch", "findall", "split")
 
@@ -25,14 +25,14 @@ def searched(how: str, pattern: Value, text: Value) -> Value:
         found = getattr(re, how)(pattern, text)
     except re.error:
         raise NotKnownError from None
-    return Record("match", {"found": found}) if isinstance(found, re.Match) else wrapped(found)
+    return PartlyKnown("match", {"found": found}) if isinstance(found, re.Match) else wrapped(found)
 
 
-def compiled(pattern: Value) -> Record:
-    return Record("pattern", {"pattern": pattern})
+def compiled(pattern: Value) -> PartlyKnown:
+    return PartlyKnown("pattern", {"pattern": pattern})
 
 
-def call_method(owner: Record, name: str, arguments: list[Any]) -> Value:
+def call_method(owner: PartlyKnown, name: str, arguments: list[Any]) -> Value:
     """Calls a method of a compiled pattern, or of a match."""
     if owner.kind == "pattern":
         return searched(name, owner.attributes["pattern"], *arguments)

@@ -40,7 +40,7 @@ _ADDS_NAMES = re.compile(
 )
 
 
-class Source:
+class ModuleSource:
     """One module's text and statements."""
 
     def __init__(self, text: str) -> None:
@@ -122,9 +122,9 @@ class Source:
 
 
 @lru_cache(maxsize=8000)
-def source_of(text: str) -> Source:
+def source_of(text: str) -> ModuleSource:
     """Plans judge nearly the same environment many times, so each text is parsed once."""
-    return Source(text)
+    return ModuleSource(text)
 
 
 def parse(text: str) -> list[ast.stmt] | None:

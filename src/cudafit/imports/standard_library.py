@@ -13,7 +13,7 @@ from cudafit.imports.values import (
     UNKNOWN,
     Collection,
     NotKnownError,
-    Record,
+    PartlyKnown,
     Standard,
     Value,
     VersionInfo,
@@ -195,8 +195,8 @@ class StandardLibrary:
             yield from (posixpath.join(parent, child) for child in names)
 
 
-def spec(name: Value, origin: Value, folders: list[str] | None = None) -> Record:
+def spec(name: Value, origin: Value, folders: list[str] | None = None) -> PartlyKnown:
     """Returns what importlib calls a module's spec."""
     locations = Collection(list(folders)) if folders else None
     attributes = {"name": name, "origin": origin, "submodule_search_locations": locations}
-    return Record("spec", attributes | {"loader": Record("loader", {})})
+    return PartlyKnown("spec", attributes | {"loader": PartlyKnown("loader", {})})

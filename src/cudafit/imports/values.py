@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
-from cudafit.imports.source import Source
+from cudafit.imports.source import ModuleSource
 from cudafit.model.imports import ImportFailure
 
 Value = Any
@@ -49,7 +49,7 @@ class Collection:
     """None once code that was not followed may have changed it."""
 
 
-class Step(NamedTuple):
+class ImportStep(NamedTuple):
     """Something that a module imports or loads."""
 
     target: "Module | str"
@@ -71,7 +71,7 @@ class Module:
     folders: list[str] = field(default_factory=list)
     """Where its submodules are, if it is a package."""
     owner: str | None = None
-    source: Source | None = None
+    source: ModuleSource | None = None
     names: dict[str, Value] = field(default_factory=dict)
     stars: list[Value] = field(default_factory=list)
     """The modules that it imports `*` from."""
@@ -83,7 +83,7 @@ class Module:
     has_ended: bool = False
     may_raise: bool = False
     raised: RaisedError | None = None
-    steps: list[Step] = field(default_factory=list)
+    steps: list[ImportStep] = field(default_factory=list)
     consulted: dict[str, None] = field(default_factory=dict)
     """The packages whose versions it has read, the latest last."""
 
@@ -116,7 +116,7 @@ class Standard:
 
 
 @dataclass(frozen=True, eq=False)
-class Method:
+class BoundMethod:
     owner: Value
     name: str
 
@@ -131,7 +131,7 @@ class Error:
 
 
 @dataclass(frozen=True)
-class Record:
+class PartlyKnown:
     """An object of which only some attributes are known, such as a module's spec."""
 
     kind: str
@@ -199,7 +199,7 @@ def truth(value: Value) -> bool | None:
         return None if value.items is None else bool(value.items)
     if isinstance(value, (*_SELF_CONTAINED, tuple)):
         return bool(value)
-    return True if isinstance(value, Module | Function | Class | Record | Error) else None
+    return True if isinstance(value, Module | Function | Class | PartlyKnown | Error) else None
 
 
 def members(value: Value) -> list[Value] | None:

@@ -22,7 +22,7 @@ _RULE = re.compile(r"[-\u2500 ]*")
 _TORCH = re.compile(rf"PyTorch version *: *{_VERSION}")
 
 
-class Listed(NamedTuple):
+class ListedPackage(NamedTuple):
     name: str
     """Normalised, unless it is a conda package."""
     version: str
@@ -33,9 +33,9 @@ class Listed(NamedTuple):
     is_editable: bool = False
 
 
-def listed_packages(text: str) -> list[Listed]:
+def listed_packages(text: str) -> list[ListedPackage]:
     """Each package once. pip also lists what conda installed, so conda's word counts."""
-    found: dict[str, Listed] = {}
+    found: dict[str, ListedPackage] = {}
     for package in _rows(text):
         first = found.setdefault(package.name, package)
         says_more = package.build or package.version.startswith(f"{first.version}+")
@@ -57,14 +57,14 @@ def is_table(text: str) -> bool:
     )
 
 
-def _rows(text: str) -> Iterator[Listed]:
+def _rows(text: str) -> Iterator[ListedPackage]:
     table: re.Pattern[str] | None = None
     for number, line in enumerate(pasted_lines(text), 1):
         if _PIP_HEADER.match(line) or _CONDA_HEADER.match(line):
             table = _PIP_ROW if _PIP_HEADER.match(line) else _CONDA_ROW
         elif torch := _TORCH.match(line):
             # Here it has its +cu126, which pip's line for the default build lacks.
-            yield Listed("torch", torch["version"], number)
+            yield ListedPackage("torch", torch["version"], number)
         elif row := _FROZEN.fullmatch(line) or _EXPORTED.fullmatch(line):
             yield _listed(row, number)
         elif pattern := _CONDA_ROW if line.startswith("[conda] ") else table:
@@ -74,9 +74,9 @@ def _rows(text: str) -> Iterator[Listed]:
                 table = None
 
 
-def _listed(row: re.Match[str], line: int) -> Listed:
+def _listed(row: re.Match[str], line: int) -> ListedPackage:
     name, version, cells = row["name"], row["version"], row.groupdict("")
     if (build := cells.get("build", "")) and build not in ("pypi_0", "dev_0"):
-        return Listed(name.lower(), version, line, build, cells.get("channel", ""))
+        return ListedPackage(name.lower(), version, line, build, cells.get("channel", ""))
     is_editable = bool(cells.get("folder")) or build == "dev_0"
-    return Listed(normalised(name), version, line, is_editable=is_editable)
+    return ListedPackage(normalised(name), version, line, is_editable=is_editable)

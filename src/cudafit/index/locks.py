@@ -15,7 +15,7 @@ from cudafit.index import uv
 from cudafit.index.links import IndexFile, strongest
 from cudafit.index.offers import installable, nearest, offers
 from cudafit.index.platform import Platform
-from cudafit.index.selection import Chosen, chosen_file, not_built
+from cudafit.index.selection import ResolvedFile, chosen_file, not_built
 from cudafit.index.session import Session
 from cudafit.index.urls import as_url, file_name, without_login
 from cudafit.model.errors import DamagedError
@@ -39,7 +39,7 @@ class _Package(Struct):
     archive: _File | None = None
 
 
-class Lock(Struct, rename="kebab"):
+class Pylock(Struct, rename="kebab"):
     lock_version: str
     packages: list[_Package] = []
     requires_python: str = ""
@@ -53,7 +53,7 @@ def read_lock(
     extras: Sequence[str] = (),
     groups: Sequence[str] = (),
     default_groups: Sequence[str] | None = ("dev",),
-) -> Lock:
+) -> Pylock:
     """Among the extras and groups, `*` stands for all.
 
     `default_groups` are those of a uv.lock's project. With None, no lock's defaults are taken.
@@ -64,7 +64,7 @@ def read_lock(
         lock = cache.remembered(
             "resolution",
             None if has_login else repr((text, extras, groups, default_groups)),
-            Lock,
+            Pylock,
             lambda: _parsed(text, extras, groups, default_groups),
         )
     except (msgspec.MsgspecError, uv.UvError, RecursionError) as error:
@@ -76,13 +76,13 @@ def read_lock(
 
 def _parsed(
     text: str, extras: Sequence[str], groups: Sequence[str], default_groups: Sequence[str] | None
-) -> Lock:
+) -> Pylock:
     table = msgspec.toml.decode(text, type=dict[str, Any])
     if "lock-version" not in table and "version" in table:
         flags = ["--no-default-groups", *_flags(table, "extra", extras)]
         flags += _flags(table, "group", [*groups, *(default_groups or ())])
         table = msgspec.toml.decode(uv.export_lock(table, flags), type=dict[str, Any])
-    lock = msgspec.convert(table, Lock)
+    lock = msgspec.convert(table, Pylock)
     taken = [*groups, *(lock.default_groups if default_groups is not None else ())]
     return replace(lock, default_groups=taken, taken_extras=list(extras))
 
@@ -96,7 +96,9 @@ def _flags(table: dict[str, Any], kind: str, names: Sequence[str]) -> list[str]:
     return [f"--all-{kind}s"] if "*" in names else [f"--{kind}={n}" for n in names if n in known]
 
 
-def locked_files(lock: Lock, base: Path, platform: Platform, session: Session) -> list[Chosen]:
+def locked_files(
+    lock: Pylock, base: Path, platform: Platform, session: Session
+) -> list[ResolvedFile]:
     def holds(marker: str) -> bool:
         groups = frozenset(lock.default_groups)
         try:
@@ -109,7 +111,7 @@ def locked_files(lock: Lock, base: Path, platform: Platform, session: Session) -
         url = session.logins.learn(as_url(file.url or file.path, base))
         return IndexFile(file.name or file_name(url), url, strongest(file.hashes), file.size)
 
-    def choose(package: _Package) -> Chosen:
+    def choose(package: _Package) -> ResolvedFile:
         name = canonicalize_name(package.name)
         files = filter(None, [*package.wheels, package.sdist, package.archive])
         session.learn_page(f"{name} {package.version}", links := list(map(link, files)))

@@ -43,7 +43,7 @@ class _RefusedSourceError(CudafitError):
 
 
 @dataclass
-class Wanted:
+class InstallRequest:
     """What an installer was asked for. Its URLs hold credentials."""
 
     requirements: list[Requirement] = field(default_factory=list)
@@ -134,11 +134,11 @@ class RequirementsFiles:
     def __init__(
         self,
         session: Session,
-        wanted: Wanted | None = None,
+        wanted: InstallRequest | None = None,
         variables: Mapping[str, str] | None = None,
     ) -> None:
         """Without `variables`, a file's `${NAME}` refers to those of this shell."""
-        self.wanted = wanted or Wanted()
+        self.wanted = wanted or InstallRequest()
         self._session = session
         self._variables = session.trust.readable(os.environ) if variables is None else variables
         self._seen: set[tuple[str, bool]] = set()

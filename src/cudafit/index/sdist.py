@@ -41,7 +41,7 @@ _REQUIRES = re.compile(r"^Requires-Dist:[ \t]*(.+?)\r?$", re.MULTILINE)
 _Files = Iterator[tuple[str, Callable[[], bytes]]]
 
 
-class Source(Struct, frozen=True):
+class SdistReading(Struct, frozen=True):
     sign: str = ""
     """Why what it builds may use a GPU; empty if nothing suggests so."""
     requires: tuple[str, ...] = ()
@@ -50,10 +50,12 @@ class Source(Struct, frozen=True):
     """For a stub, the index from which its build would fetch the real wheel."""
 
 
-def examine(link: IndexFile, session: Session) -> Source:
-    too_large = Source(f"it is larger than the {MAX_SOURCE >> 20} MiB that cudafit looks through")
+def examine(link: IndexFile, session: Session) -> SdistReading:
+    too_large = SdistReading(
+        f"it is larger than the {MAX_SOURCE >> 20} MiB that cudafit looks through"
+    )
 
-    def read() -> Source:
+    def read() -> SdistReading:
         with ExitStack() as stack:
             if path := local_path(link.url):
                 file: IO[bytes] = stack.enter_context(open(path, "rb"))
@@ -72,10 +74,10 @@ def examine(link: IndexFile, session: Session) -> Source:
         return too_large
     is_known = link.digests or not local_path(link.url)
     key = str(link.digests or redacted(link.url))
-    return cache.remembered("source", key if is_known else None, Source, read)
+    return cache.remembered("source", key if is_known else None, SdistReading, read)
 
 
-def _looked_through(link: IndexFile, file: IO[bytes], size: int) -> Source:
+def _looked_through(link: IndexFile, file: IO[bytes], size: int) -> SdistReading:
     sign = index = ""
     declared: list[str] = []
     from_egg: list[str] = []
@@ -84,7 +86,7 @@ def _looked_through(link: IndexFile, file: IO[bytes], size: int) -> Source:
         for count, (name, read) in enumerate(files):
             path = name.removeprefix("./").partition("/")[2]
             if count > _MAX_FILES:
-                return Source(f"it holds more than {_MAX_FILES:,} files")
+                return SdistReading(f"it holds more than {_MAX_FILES:,} files")
             if _GPU_OR_BINARY.search(path):
                 sign = sign or f"it holds {path}"
             elif _BUILD_FILE.search(path):
@@ -97,8 +99,8 @@ def _looked_through(link: IndexFile, file: IO[bytes], size: int) -> Source:
             elif path.endswith(".egg-info/requires.txt") and path.count("/") <= 2:
                 from_egg = list(_egg_requirements(read().decode("utf-8", "replace")))
     except (DamagedError, tarfile.TarError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
-        return Source(f"it cannot be read ({error})")
-    return Source(sign, tuple(declared or from_egg), index)
+        return SdistReading(f"it cannot be read ({error})")
+    return SdistReading(sign, tuple(declared or from_egg), index)
 
 
 def _zip_files(file: IO[bytes]) -> _Files:

@@ -21,7 +21,7 @@ from cudafit.index.offers import Offer, installable, is_pinned, matching, neares
 from cudafit.index.pins import Pin, Solver
 from cudafit.index.platform import Platform
 from cudafit.index.prebuilt import wheel_of_stub
-from cudafit.index.requirements import RequirementsFiles, Wanted, parse_requirement
+from cudafit.index.requirements import InstallRequest, RequirementsFiles, parse_requirement
 from cudafit.index.session import Session
 from cudafit.index.urls import as_url, is_url, local_path, redacted, without_login
 from cudafit.model.errors import CudafitError
@@ -30,7 +30,7 @@ from cudafit.model.text import listing
 _DAY = 24 * 3600
 
 
-class Chosen(NamedTuple):
+class ResolvedFile(NamedTuple):
     name: str
     version: str
     wheel: IndexFile | None = None
@@ -52,20 +52,22 @@ class _Saved(Struct):
     time: float
 
 
-def not_built(name: str, version: str = "") -> Chosen:
-    return Chosen(name, version, None, "it is a source folder, archive or repository, not a wheel")
+def not_built(name: str, version: str = "") -> ResolvedFile:
+    return ResolvedFile(
+        name, version, None, "it is a source folder, archive or repository, not a wheel"
+    )
 
 
 def lists_sdist(offered: Iterable[Offer], version: Version) -> bool:
     return any(not offer.tags and offer.version == Version(version.public) for offer in offered)
 
 
-def chosen_file(name: str, offer: Offer, session: Session) -> Chosen:
+def chosen_file(name: str, offer: Offer, session: Session) -> ResolvedFile:
     if offer.tags:
-        return Chosen(name, str(offer.version), offer.link)
+        return ResolvedFile(name, str(offer.version), offer.link)
     sign = sdist.examine(offer.link, session).sign
     problem = sign and f"it has no wheel for this target, and its source may use a GPU: {sign}"
-    return Chosen(name, str(offer.version), None, problem, offer.link, has_sdist=True)
+    return ResolvedFile(name, str(offer.version), None, problem, offer.link, has_sdist=True)
 
 
 class Resolver:
@@ -85,7 +87,7 @@ class Resolver:
             self._offered[project] = offers(project, self._links(project))
         return self._offered[project]
 
-    def files(self, wanted: Wanted, dependencies: bool = True) -> list[Chosen]:
+    def files(self, wanted: InstallRequest, dependencies: bool = True) -> list[ResolvedFile]:
         """Those that were asked for come first."""
         asked = self._overridden(self._applying(wanted.requirements))
         constraints = self._applying(wanted.constraints) + self.standing_constraints(asked)
@@ -152,16 +154,16 @@ class Resolver:
         pinned = {r.name for r in asked if r.url or is_pinned(r.specifier)}
         return [c for c in self._applying(files.wanted.constraints) if c.name not in pinned]
 
-    def direct(self, name: str, url: str) -> Chosen:
+    def direct(self, name: str, url: str) -> ResolvedFile:
         link = IndexFile.of_url(self._session.logins.learn(url))
         if link.is_wheel and (path := local_path(url)) and not os.path.exists(path):
             raise CudafitError(f"{path}: No such file or directory")
         if not (is_url(url) and link.is_wheel):
             return not_built(name)
         version = next((str(offer.version) for offer in offers(name, [link])), "")
-        return Chosen(name, version, replace(link, insists=bool(link.digests)))
+        return ResolvedFile(name, version, replace(link, insists=bool(link.digests)))
 
-    def _can_install(self, chosen: Chosen) -> bool:
+    def _can_install(self, chosen: ResolvedFile) -> bool:
         offered = offers(chosen.name, filter(None, [chosen.wheel]))
         if offered and not installable(offered, self._platform):
             nearest(offered[0].link.name, offered, self._platform)  # another Python is an error
@@ -216,7 +218,7 @@ class Resolver:
         files += [(_state_of(link.url), (), False) for link in links if not link.digests]
         return hashlib.sha256(repr(files).encode()).hexdigest()
 
-    def file_of(self, pin: Pin, hashes: Collection[str] = ()) -> Chosen:
+    def file_of(self, pin: Pin, hashes: Collection[str] = ()) -> ResolvedFile:
         if pin.url:
             return _vouched(self.direct(pin.name, as_url(pin.url, Path.cwd())), hashes)
         version = Version(pin.version)
@@ -234,7 +236,7 @@ class Resolver:
         chosen = chosen_file(pin.name, best, self._session)._replace(has_sdist=has_sdist)
         return self._behind_stub(chosen) if chosen.problem else chosen
 
-    def _behind_stub(self, chosen: Chosen) -> Chosen:
+    def _behind_stub(self, chosen: ResolvedFile) -> ResolvedFile:
         index = sdist.examine(chosen.source, self._session).wheel_index if chosen.source else ""
         if not index:
             return chosen
@@ -272,5 +274,5 @@ def _held_to(link: IndexFile, hashes: Collection[str]) -> IndexFile:
     return replace(link, digests=tuple(sorted(hashes)), insists=True)
 
 
-def _vouched(chosen: Chosen, hashes: Collection[str]) -> Chosen:
+def _vouched(chosen: ResolvedFile, hashes: Collection[str]) -> ResolvedFile:
     return chosen._replace(wheel=chosen.wheel and _held_to(chosen.wheel, hashes))

@@ -15,7 +15,7 @@ from cudafit.model.text import normalised
 from cudafit.model.versions import Version, leading_version
 from cudafit.packages.environment import environment_of
 from cudafit.packages.rootfs import root_site
-from cudafit.packages.site import Contents
+from cudafit.packages.site import Distribution
 from cudafit.projects.instructions import expanded
 from cudafit.projects.stack import Container
 
@@ -33,7 +33,7 @@ _HOLDS_NO_FRAMEWORK = re.compile(
 class Base(NamedTuple):
     tree: Tree
     image: Image
-    packages: list[Contents]
+    packages: list[Distribution]
     python: str | None
     site_folder: str | None
 

@@ -1,6 +1,6 @@
 """Says what kind of thing a user named. It opens none, and imports little.
 
-A new kind is a name in `Kind`, a test in `_TESTS`, and a place in the commands that take it.
+A new kind is a name in `InputKind`, a test in `_TESTS`, and a place in the commands that take it.
 """
 
 import math
@@ -16,7 +16,7 @@ from cudafit.model.errors import CudafitError
 from cudafit.model.text import normalised
 
 Name = str | os.PathLike[str]
-Kind = Literal[
+InputKind = Literal[
     "image",  # docker://ubuntu, oci:folder
     "image-path",
     "reference",  # ubuntu:24.04
@@ -32,10 +32,10 @@ Kind = Literal[
 FileFormat = Literal["conda", "tar", "sif", "wheel", "deb", "binary"]
 
 # What each command takes. The first that fits wins, and the last takes whatever is left.
-CHECK: tuple[Kind, ...] = ("image", "list", "project", "url", "requirement", "path")
-RESOLVE: tuple[Kind, ...] = ("list", "project", "requirement")
-BUILD: tuple[Kind, ...] = ("archive-url", "git", "source-path", "requirement")
-RUN: tuple[Kind, ...] = ("image", "image-path", "reference")
+CHECK: tuple[InputKind, ...] = ("image", "list", "project", "url", "requirement", "path")
+RESOLVE: tuple[InputKind, ...] = ("list", "project", "requirement")
+BUILD: tuple[InputKind, ...] = ("archive-url", "git", "source-path", "requirement")
+RUN: tuple[InputKind, ...] = ("image", "image-path", "reference")
 
 # An @ before the path is a login, and one in it starts the revision.
 GIT = (
@@ -94,7 +94,7 @@ def as_installs(names: Sequence[Name]) -> list[Name]:
     return [*before, *installs, *(name for name in names if name not in (*before, *asked))]
 
 
-def classify(name: Name, kinds: Sequence[Kind]) -> Kind:
+def classify(name: Name, kinds: Sequence[InputKind]) -> InputKind:
     if isinstance(name, Requirements):
         return "requirement"
     return next((kind for kind in kinds[:-1] if _TESTS[kind](name, os.fspath(name))), kinds[-1])
@@ -171,7 +171,7 @@ def _without_query(text: str) -> str:
     return text.partition("?")[0] if re.match(_URL, text) else text
 
 
-_TESTS: dict[Kind, Callable[[Name, str], object]] = {
+_TESTS: dict[InputKind, Callable[[Name, str], object]] = {
     "image": lambda name, _: split_transport(name),
     "image-path": _is_image_path,
     "project": _is_project,

@@ -11,8 +11,8 @@ from pathlib import Path
 from cudafit.facts.loading import overlay_folder
 from cudafit.files import cache
 from cudafit.inputs.classify import CHECK, Name, classify
-from cudafit.inputs.fetching import Fetching, System, borrowings, note_borrowed
 from cudafit.inputs.opening import built_parts
+from cudafit.inputs.options import IndexOptions, TargetSystem, borrowings, note_borrowed
 from cudafit.model.errors import CudafitError
 from cudafit.model.findings import Report
 
@@ -24,7 +24,7 @@ _FILE = re.compile(r"""\burl = "[^"]*\.(?:whl|gz|zip)\"""")
 
 
 def locked_identity(
-    names: Sequence[Name], systems: Sequence[System], fetching: Fetching
+    names: Sequence[Name], systems: Sequence[TargetSystem], index_options: IndexOptions
 ) -> str | None:
     """None unless one project is named, and locks of wheels say all that it installs."""
     if len(names) != 1 or classify(name := names[0], CHECK) not in ("list", "project"):
@@ -34,10 +34,12 @@ def locked_identity(
         return None
     from cudafit.inputs.remote import open_session, python_version
     from cudafit.projects.reading import read_project
-    from cudafit.projects.stack import Choice, Context
+    from cudafit.projects.stack import Context, ExtrasAndGroups
 
     context = Context(
-        open_session(fetching), systems[0].arch, Choice(fetching.extras, fetching.groups)
+        open_session(index_options),
+        systems[0].arch,
+        ExtrasAndGroups(index_options.extras, index_options.groups),
     )
     try:
         stacks = read_project(os.fspath(name), context)
@@ -61,8 +63,8 @@ def locked_identity(
     asked = (
         type(name).__name__,
         os.fspath(name),
-        fetching._replace(offline=False)._asdict(),
-        python_version(fetching.python),
+        index_options._replace(offline=False)._asdict(),
+        python_version(index_options.python),
     )
     return repr((asked, said, os.getcwd(), list(_stamps())))
 

@@ -17,7 +17,7 @@ from cudafit.inputs.classify import (
     file_format,
     holds_any,
 )
-from cudafit.inputs.fetching import Fetching, System
+from cudafit.inputs.options import IndexOptions, TargetSystem
 from cudafit.model.artifact import Artifact
 from cudafit.model.errors import CudafitError, DamagedError, naming
 from cudafit.model.text import shortened
@@ -34,7 +34,7 @@ from cudafit.reach.assemble import assemble
 
 
 def open_site(
-    name: Name | None, fetching: Fetching | None = None, system: System | None = None
+    name: Name | None, index_options: IndexOptions | None = None, system: TargetSystem | None = None
 ) -> Site:
     """None stands for the active Python environment."""
     if name is None:
@@ -43,39 +43,41 @@ def open_site(
         if not environment.site_folders:
             raise CudafitError(f"{prefix}: no Python packages here; name an environment or a file")
         return environment_site(tree, environment, prefix)
-    fetching, system = fetching or Fetching(), system or System()
+    index_options, system = index_options or IndexOptions(), system or TargetSystem()
     with naming(shown := _shown(name)):
         if (kind := classify(name, CHECK)) in ("path", "project"):
             return path_site(os.fspath(name), system.arch)
         if kind == "image" and (named := split_transport(name)):
             from cudafit.packages.image import named_site
 
-            return named_site(shown, *named, system.arch, fetching.offline)
+            return named_site(shown, *named, system.arch, index_options.offline)
         from cudafit.inputs.remote import remote_site
 
-        return remote_site(os.fspath(name), kind, fetching, system, path_site)
+        return remote_site(os.fspath(name), kind, index_options, system, path_site)
 
 
 def open_artifact(
-    name: Name | None, fetching: Fetching | None = None, system: System | None = None
+    name: Name | None, index_options: IndexOptions | None = None, system: TargetSystem | None = None
 ) -> Artifact:
     """For a caller that judges the site as it is. Assembling reads more of it."""
     if name is not None and classify(name, CHECK) == "list":
-        system = system or System()
-        return next(open_declared(name, [system], fetching))[system]
-    site = open_site(name, fetching, system)
+        system = system or TargetSystem()
+        return next(open_declared(name, [system], index_options))[system]
+    site = open_site(name, index_options, system)
     with naming(site.name if name is None else _shown(name)):
         return assemble(site)
 
 
 def open_declared(
-    name: Name, systems: Sequence[System], fetching: Fetching | None
-) -> Iterator[dict[System, Artifact]]:
+    name: Name, systems: Sequence[TargetSystem], index_options: IndexOptions | None
+) -> Iterator[dict[TargetSystem, Artifact]]:
     """The environments that a project declares. Nothing, for what is no project."""
     if (kind := classify(name, CHECK)) in ("list", "project"):
         from cudafit.inputs.project import open_project
 
-        yield from open_project(os.fspath(name), systems, fetching or Fetching(), kind == "list")
+        yield from open_project(
+            os.fspath(name), systems, index_options or IndexOptions(), kind == "list"
+        )
 
 
 def built_parts(name: Name) -> list[Name]:

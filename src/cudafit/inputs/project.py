@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cudafit.facts.libraries import touches_gpu
 from cudafit.index.conda import CondaFile, solve_for_system
 from cudafit.index.platform import PYTHONS, Platform
-from cudafit.index.selection import Chosen
+from cudafit.index.selection import ResolvedFile
 from cudafit.index.urls import redacted
 from cudafit.inputs.base_image import (
     Base,
@@ -19,14 +19,14 @@ from cudafit.inputs.base_image import (
     python_by_name,
     started_as,
 )
-from cudafit.inputs.fetching import Fetching, System
+from cudafit.inputs.options import IndexOptions, TargetSystem
 from cudafit.inputs.remote import open_session, python_version, site_of
-from cudafit.inputs.steps import Outcome, follow_steps
+from cudafit.inputs.steps import InstallResult, follow_steps
 from cudafit.loader.glibc import GlibcSearch
 from cudafit.model.artifact import Artifact
 from cudafit.model.errors import CudafitError, naming
 from cudafit.model.image import DEFAULT_PATH, Image
-from cudafit.model.project import Gap, Project, Sway
+from cudafit.model.project import Gap, Project, Uncertainty
 from cudafit.model.text import counted, listing, normalised
 from cudafit.model.versions import Version, dotted, leading_version, parse_version
 from cudafit.packages.environment import Environment
@@ -34,7 +34,7 @@ from cudafit.packages.local import environment_packages
 from cudafit.packages.rootfs import root_site
 from cudafit.packages.site import Site
 from cudafit.projects.reading import read_project
-from cudafit.projects.stack import Choice, Context, Stack
+from cudafit.projects.stack import Context, DeclaredStack, ExtrasAndGroups
 from cudafit.reach.assemble import assemble
 
 _PREFIX = "/opt/environment"
@@ -43,40 +43,44 @@ _GPU_IMAGE = re.compile(
 )
 
 
-def context_for(fetching: Fetching, arch: str) -> Context:
-    return Context(open_session(fetching), arch, Choice(fetching.extras, fetching.groups))
+def context_for(index_options: IndexOptions, arch: str) -> Context:
+    return Context(
+        open_session(index_options),
+        arch,
+        ExtrasAndGroups(index_options.extras, index_options.groups),
+    )
 
 
 def open_project(
-    name: str, systems: Sequence[System], fetching: Fetching, is_list: bool = False
-) -> Iterator[dict[System, Artifact]]:
+    name: str, systems: Sequence[TargetSystem], index_options: IndexOptions, is_list: bool = False
+) -> Iterator[dict[TargetSystem, Artifact]]:
     """One for each environment that it declares. None, for a folder that declares nothing."""
     by_arch = {
-        arch: read_project(name, context_for(fetching, arch), is_list=is_list)
+        arch: read_project(name, context_for(index_options, arch), is_list=is_list)
         for arch in dict.fromkeys(system.arch for system in systems)
     }
     opened = []
     for stack_name in dict.fromkeys(stack.name for stacks in by_arch.values() for stack in stacks):
-        known: dict[System, Artifact] = {}
+        known: dict[TargetSystem, Artifact] = {}
         artifacts = {}
         for system in systems:
             stacks = by_arch[system.arch]
             stack = next((stack for stack in stacks if stack.name == stack_name), stacks[0])
-            key = system if _follows_driver(stack, fetching) else system._replace(cuda=())
+            key = system if _follows_driver(stack, index_options) else system._replace(cuda=())
             if key not in known:
-                known[key] = _Opening(stack, key, fetching).artifact()
+                known[key] = _Opening(stack, key, index_options).artifact()
             artifacts[system] = known[key]
         opened.append(artifacts)
     yield from _with_gpu(opened)
 
 
-def _follows_driver(stack: Stack, fetching: Fetching) -> bool:
-    settings = (open_session(fetching, step.wanted.settings).settings for step in stack.steps)
+def _follows_driver(stack: DeclaredStack, index_options: IndexOptions) -> bool:
+    settings = (open_session(index_options, step.wanted.settings).settings for step in stack.steps)
     is_solved = stack.conda and stack.conda.locked is None and stack.conda.cuda is None
     return bool(is_solved) or any(own.torch_backend == "auto" for own in settings)
 
 
-def _with_gpu(opened: list[dict[System, Artifact]]) -> list[dict[System, Artifact]]:
+def _with_gpu(opened: list[dict[TargetSystem, Artifact]]) -> list[dict[TargetSystem, Artifact]]:
     """Of a deployment's services, only those that have to do with a GPU are reported."""
     kept = [each for each in opened if any(map(_concerns_gpu, each.values()))] or opened
     if others := [next(iter(each.values())).name for each in opened if each not in kept]:
@@ -98,21 +102,23 @@ def _concerns_gpu(artifact: Artifact) -> bool:
         or service.asks_for_gpu
         or any(file.role != "unreached" and touches_gpu(file.binary) for file in files)
         or any(
-            gap.sway != "nothing" and _GPU_IMAGE.search(gap.line.token)
+            gap.uncertainty != "nothing" and _GPU_IMAGE.search(gap.line.token)
             for gap in artifact.project.gaps
         )
     )
 
 
 class _Opening:
-    def __init__(self, stack: Stack, system: System, fetching: Fetching) -> None:
-        self._stack, self._system, self._fetching = stack, system, fetching
+    def __init__(
+        self, stack: DeclaredStack, system: TargetSystem, index_options: IndexOptions
+    ) -> None:
+        self._stack, self._system, self._index_options = stack, system, index_options
         self._gaps, self._remarks = list(stack.gaps), list(stack.remarks)
         self._pinned: set[str] = set()
 
     def artifact(self) -> Artifact:
-        stack, fetching = self._stack, self._fetching
-        python_version(fetching.python)  # a wrong flag is no fault of the project's
+        stack, index_options = self._stack, self._index_options
+        python_version(index_options.python)  # a wrong flag is no fault of the project's
         try:
             with naming(stack.name):
                 artifact = assemble(self._site())
@@ -136,8 +142,8 @@ class _Opening:
         )
         return replace(artifact, project=project)
 
-    def _doubt(self, summary: str, sway: Sway = "open") -> None:
-        self._gaps.append(Gap(self._stack.start, summary, sway))
+    def _doubt(self, summary: str, uncertainty: Uncertainty = "open") -> None:
+        self._gaps.append(Gap(self._stack.start, summary, uncertainty))
 
     @cached_property
     def _base(self) -> Base | None:
@@ -148,14 +154,14 @@ class _Opening:
         if is_plain and is_official(container.base):
             return None
         try:
-            return open_base(container, self._system.arch, self._fetching.offline)
+            return open_base(container, self._system.arch, self._index_options.offline)
         except CudafitError as error:
-            sway: Sway = "nothing" if is_official(container.base) else "base"
+            uncertainty: Uncertainty = "nothing" if is_official(container.base) else "base"
             installs = self._stack.steps or self._stack.conda
             judged = ", so only what the lines install was judged" if installs else ""
             summary = f"the image {container.base} was not read{judged}: {error}"
             self._gaps.append(
-                Gap(container.line, summary, sway, holds_no_framework(container.base))
+                Gap(container.line, summary, uncertainty, holds_no_framework(container.base))
             )
             return None
 
@@ -171,10 +177,14 @@ class _Opening:
         if not conda or conda.locked is not None or not conda.specs:
             return (conda and conda.locked) or []
         has_python = any(re.match(r"(.*::)?python\b(?!-)", spec) for spec in conda.specs)
-        asked = self._fetching.python and not has_python and python_version(self._fetching.python)
+        asked = (
+            self._index_options.python
+            and not has_python
+            and python_version(self._index_options.python)
+        )
         specs = [*conda.specs, *([f"python={dotted(asked)}"] if asked else [])]
         cuda = system.cuda if conda.cuda is None else conda.cuda or None
-        offline = self._fetching.offline
+        offline = self._index_options.offline
         try:
             return solve_for_system(specs, conda.channels, system.arch, self._glibc, cuda, offline)
         except CudafitError as error:
@@ -186,8 +196,8 @@ class _Opening:
         stack, base = self._stack, self._base
         if own := next((file.version for file in self._conda if file.name == "python"), None):
             return leading_version(own)[:2]
-        if self._fetching.python:
-            return python_version(self._fetching.python)
+        if self._index_options.python:
+            return python_version(self._index_options.python)
         found = (base and base.python_version) or (
             stack.container and python_by_name(stack.container.base)
         )
@@ -203,7 +213,7 @@ class _Opening:
         return chosen
 
     def _site(self) -> Site:
-        stack, base, fetching = self._stack, self._base, self._fetching
+        stack, base, index_options = self._stack, self._base, self._index_options
         container = stack.container
         is_shared = bool(
             base
@@ -214,10 +224,10 @@ class _Opening:
         there |= {_as_pip_names_it(file.name): file.version for file in self._conda}
         system = "linux" if container or base or self._conda else self._system.os
         platform = Platform(self._python, self._system.arch, self._glibc, system)
-        outcome = follow_steps(stack, there, platform, self._system.cuda, fetching)
+        outcome = follow_steps(stack, there, platform, self._system.cuda, index_options)
         self._gaps += outcome.gaps
         self._pinned = outcome.pinned
-        follows = fetching.dependencies and all(step.dependencies for step in stack.steps)
+        follows = index_options.dependencies and all(step.dependencies for step in stack.steps)
         files = _with_sources(outcome, stack)
         site = wheels = site_of(stack.name, files, outcome.session, platform, follows)
         if self._conda or base:
@@ -225,13 +235,13 @@ class _Opening:
         if container and not base:
             site.image = started_as(container, Image(arch=self._system.arch))
         site.asked_python = (
-            dotted(self._python[:2]) if fetching.python or not stack.is_strict else None
+            dotted(self._python[:2]) if index_options.python or not stack.is_strict else None
         )
         stated = (step.wanted.settings.index for step in stack.steps)
-        site.index_url = redacted(fetching.index_url or next(filter(None, stated), "")) or None
+        site.index_url = redacted(index_options.index_url or next(filter(None, stated), "")) or None
         return site
 
-    def _laid_together(self, wheels: Site, outcome: Outcome, is_shared: bool) -> Site:
+    def _laid_together(self, wheels: Site, outcome: InstallResult, is_shared: bool) -> Site:
         from cudafit.files.grafted import GraftedTree
 
         base, name = self._base, self._stack.name
@@ -289,7 +299,7 @@ def _as_pip_names_it(name: str) -> str:
     return "torch" if name == "pytorch" else normalised(name)
 
 
-def _with_sources(outcome: Outcome, stack: Stack) -> list[Chosen]:
+def _with_sources(outcome: InstallResult, stack: DeclaredStack) -> list[ResolvedFile]:
     """A fix's command does not read the project, and would look for source on another index."""
     stated = (step.wanted.settings for step in stack.steps)
     is_elsewhere = any(

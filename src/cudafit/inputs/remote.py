@@ -21,13 +21,13 @@ from cudafit.files.zip_reading import Archive
 from cudafit.index.links import IndexFile
 from cudafit.index.platform import Platform
 from cudafit.index.prebuilt import wheel_at
-from cudafit.index.requirements import Wanted, parse_requirement
-from cudafit.index.selection import Chosen, Resolver
+from cudafit.index.requirements import InstallRequest, parse_requirement
+from cudafit.index.selection import ResolvedFile, Resolver
 from cudafit.index.session import Session
 from cudafit.index.settings import Settings, user_settings, with_named_logins
 from cudafit.index.urls import as_url, local_path, redacted
-from cudafit.inputs.classify import Kind, Requirements
-from cudafit.inputs.fetching import Fetching, System, note_borrowed
+from cudafit.inputs.classify import InputKind, Requirements
+from cudafit.inputs.options import IndexOptions, TargetSystem, note_borrowed
 from cudafit.model.binary import Binary
 from cudafit.model.errors import CudafitError, DamagedError
 from cudafit.model.text import counted, listing
@@ -35,7 +35,7 @@ from cudafit.model.versions import Version, dotted, leading_version, parse_versi
 from cudafit.packages.declared import needs
 from cudafit.packages.environment import active_environment, active_site_dirs
 from cudafit.packages.remote_wheel import read_wheel
-from cudafit.packages.site import Contents, Site
+from cudafit.packages.site import Distribution, Site
 from cudafit.packages.wheel import wheels_site
 
 # Each needs room in the temporary folder for itself and its largest libraries.
@@ -46,41 +46,51 @@ _PYTHON = re.compile(r"(?:c?python|py)?\s*([23]\.[0-9]{1,2}(?:\.[0-9]{1,2})?)", 
 
 
 def remote_site(
-    name: str, kind: Kind, fetching: Fetching, system: System, open_file: Callable[[str], Site]
+    name: str,
+    kind: InputKind,
+    index_options: IndexOptions,
+    system: TargetSystem,
+    open_file: Callable[[str], Site],
 ) -> Site:
     """`open_file` opens a download that is not a wheel."""
-    site = _open(name, kind, fetching, system, open_file)
-    site.asked_python = fetching.python and dotted(python_version(fetching.python)[:2])
-    site.index_url = redacted(fetching.index_url) if fetching.index_url else site.index_url
+    site = _open(name, kind, index_options, system, open_file)
+    site.asked_python = index_options.python and dotted(python_version(index_options.python)[:2])
+    site.index_url = (
+        redacted(index_options.index_url) if index_options.index_url else site.index_url
+    )
     return site
 
 
 def _open(
-    name: str, kind: Kind, fetching: Fetching, system: System, open_file: Callable[[str], Site]
+    name: str,
+    kind: InputKind,
+    index_options: IndexOptions,
+    system: TargetSystem,
+    open_file: Callable[[str], Site],
 ) -> Site:
     glibc = parse_version(system.glibc)[:2] if system.glibc else ()
-    platform = Platform(python_version(fetching.python), system.arch, glibc, system.os)
-    session = open_session(fetching)
+    platform = Platform(python_version(index_options.python), system.arch, glibc, system.os)
+    session = open_session(index_options)
     if kind == "url":
         return _open_url(name, session, open_file)
     texts = name.each if isinstance(name, Requirements) else (name,)
-    wanted = Wanted([parse_requirement(text.strip(), Path.cwd()) for text in texts])
-    if not (files := Resolver(session, platform).files(wanted, fetching.dependencies)):
+    wanted = InstallRequest([parse_requirement(text.strip(), Path.cwd()) for text in texts])
+    if not (files := Resolver(session, platform).files(wanted, index_options.dependencies)):
         raise DamagedError(f"its marker rules out {platform}")
     asked = [chosen for chosen in files[: len(texts)] if chosen.is_asked or not texts[1:]]
     label = listing((f"{chosen.name} {chosen.version}".strip() for chosen in asked), most=3)
-    return site_of(label, files, session, platform, fetching.dependencies)
+    return site_of(label, files, session, platform, index_options.dependencies)
 
 
-def open_session(fetching: Fetching, from_file: Settings | None = None) -> Session:
-    index = fetching.index_url and as_url(fetching.index_url, Path.cwd())
-    flags = Settings(index=index or None, offline=fetching.offline)
-    own = user_settings(trusted=fetching.trusting([fetching.index_url]).trusted)
+def open_session(index_options: IndexOptions, from_file: Settings | None = None) -> Session:
+    index = index_options.index_url and as_url(index_options.index_url, Path.cwd())
+    flags = Settings(index=index or None, offline=index_options.offline)
+    own = user_settings(trusted=index_options.trusting([index_options.index_url]).trusted)
     return Session(with_named_logins(own.overlaid(from_file or Settings()).overlaid(flags)))
 
 
 def site_of(
-    name: str, files: Sequence[Chosen], session: Session, platform: Platform, resolved: bool
+    name: str, files: Sequence[ResolvedFile], session: Session, platform: Platform, resolved: bool
 ) -> Site:
     """The files as they would be installed together."""
     links = [chosen.wheel for chosen in files if chosen.wheel]
@@ -92,7 +102,7 @@ def site_of(
         return site_of(name, fetched, session, platform, resolved)
     site.chosen_for = platform.python
     site.unbuilt = [
-        Contents(chosen.name, "/", chosen.version, "python", problem=chosen.problem or "")
+        Distribution(chosen.name, "/", chosen.version, "python", problem=chosen.problem or "")
         for chosen in files
         if not chosen.wheel
     ]
@@ -118,7 +128,7 @@ def _lists_everything(site: Site, platform: Platform) -> bool:
     return required <= {*packages, *COMES_WITH_SOME_ENVIRONMENTS, "wheel"}
 
 
-def _prebuilt(chosen: Chosen, site: Site, session: Session) -> IndexFile | None:
+def _prebuilt(chosen: ResolvedFile, site: Site, session: Session) -> IndexFile | None:
     """The wheel that this source's setup.py would fetch for the stack's torch."""
     rows = demands_of(chosen.name, chosen.version) if chosen.source else ()
     template = next((row.prebuilt for row in rows if row.prebuilt), "")

@@ -7,11 +7,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cudafit.index.platform import Platform
-from cudafit.index.requirements import Wanted, parse_requirement
+from cudafit.index.requirements import InstallRequest, parse_requirement
 from cudafit.index.session import Session
 from cudafit.index.urls import redacted
 from cudafit.inputs.classify import RESOLVE, classify
-from cudafit.inputs.fetching import Fetching
+from cudafit.inputs.options import IndexOptions
 from cudafit.inputs.project import context_for
 from cudafit.inputs.remote import open_session, python_version
 from cudafit.model.errors import CudafitError
@@ -19,19 +19,21 @@ from cudafit.model.target import Target
 from cudafit.model.text import listing
 from cudafit.model.versions import parse_version
 from cudafit.projects.reading import read_project
-from cudafit.projects.stack import Stack
+from cudafit.projects.stack import DeclaredStack
 
 _A_BUILD = re.compile(r"/(cu[0-9]+|cpu)/?$")
 
 
-def read_request(names: Sequence[str], fetching: Fetching) -> tuple[Wanted, Session]:
+def read_request(
+    names: Sequence[str], index_options: IndexOptions
+) -> tuple[InstallRequest, Session]:
     """All that the names ask of pip, as one call."""
-    wanted, fetching = Wanted(), fetching.trusting(names)
+    wanted, index_options = InstallRequest(), index_options.trusting(names)
     for name in names:
         if classify(name, RESOLVE) == "requirement":
             wanted.requirements.append(parse_requirement(name.strip(), Path.cwd()))
             continue
-        for step in _stack_of(name, fetching).steps:
+        for step in _stack_of(name, index_options).steps:
             if step.locked:
                 raise CudafitError(
                     f"{redacted(name)} installs a lock, which leaves nothing to choose"
@@ -56,19 +58,19 @@ def read_request(names: Sequence[str], fetching: Fetching) -> tuple[Wanted, Sess
         own_indexes=tuple(pair for pair in settings.own_indexes if not _A_BUILD.search(pair[1])),
         steering=tuple(pair for pair in settings.steering if pair[0] != "torch-backend"),
     )
-    return wanted, open_session(fetching, wanted.settings)
+    return wanted, open_session(index_options, wanted.settings)
 
 
-def conda_specs(names: Sequence[str], fetching: Fetching) -> list[str] | None:
+def conda_specs(names: Sequence[str], index_options: IndexOptions) -> list[str] | None:
     """The names, with each conda project's specs in its place. None if none is such a project."""
-    stacks = {n: _stack_of(n, fetching) for n in names if classify(n, RESOLVE) == "project"}
+    stacks = {n: _stack_of(n, index_options) for n in names if classify(n, RESOLVE) == "project"}
     listed = {name: stack.conda.specs for name, stack in stacks.items() if stack.conda}
     return [spec for name in names for spec in listed.get(name, [name])] if listed else None
 
 
-def _stack_of(name: str, fetching: Fetching) -> Stack:
+def _stack_of(name: str, index_options: IndexOptions) -> DeclaredStack:
     is_list = classify(name, RESOLVE) == "list"
-    stacks = read_project(name, context_for(fetching, "x86_64"), is_list=is_list, locks=False)
+    stacks = read_project(name, context_for(index_options, "x86_64"), is_list=is_list, locks=False)
     if refused := [sentence for stack in stacks for sentence in stack.refused_sources]:
         raise CudafitError(refused[0])
     asking = [

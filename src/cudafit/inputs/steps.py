@@ -15,15 +15,15 @@ from cudafit.facts.variants import families
 from cudafit.index.links import IndexFile
 from cudafit.index.offers import is_pinned, offers
 from cudafit.index.platform import Platform
-from cudafit.index.selection import Chosen, Resolver
+from cudafit.index.selection import ResolvedFile, Resolver
 from cudafit.index.session import Session
 from cudafit.index.settings import Settings, for_driver
-from cudafit.inputs.fetching import Fetching
+from cudafit.inputs.options import IndexOptions
 from cudafit.inputs.remote import open_session, site_of
 from cudafit.model.errors import CudafitError, OutOfReachError
-from cudafit.model.project import Gap, Sway
+from cudafit.model.project import Gap, Uncertainty
 from cudafit.model.versions import Version
-from cudafit.projects.stack import Stack, Step
+from cudafit.projects.stack import DeclaredStack, InstallStep
 
 _MAX_ROUNDS = 5
 # `pip list` shows these, and a folder of wheels seldom has them.
@@ -32,8 +32,8 @@ _INSTALLERS = ("pip", "setuptools", "wheel")
 _NAME = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?")
 
 
-class Outcome(NamedTuple):
-    files: list[Chosen]
+class InstallResult(NamedTuple):
+    files: list[ResolvedFile]
     gone: set[str]
     """What was there before the first call, and is removed or replaced."""
     pinned: set[str]
@@ -42,11 +42,18 @@ class Outcome(NamedTuple):
 
 
 def follow_steps(
-    stack: Stack, there: dict[str, str], platform: Platform, cuda: Version, fetching: Fetching
-) -> Outcome:
+    stack: DeclaredStack,
+    there: dict[str, str],
+    platform: Platform,
+    cuda: Version,
+    index_options: IndexOptions,
+) -> InstallResult:
     """`there` has the versions of what an image or conda has installed already."""
-    files: dict[str, Chosen] = {}
-    versions, outcome = dict(there), Outcome([], set(), set(), [], open_session(fetching))
+    files: dict[str, ResolvedFile] = {}
+    versions, outcome = (
+        dict(there),
+        InstallResult([], set(), set(), [], open_session(index_options)),
+    )
     session = outcome.session
     for step in stack.steps:
         for name in step.removes:
@@ -54,9 +61,9 @@ def follow_steps(
             versions.pop(name, None)
         if not (step.locked or step.wanted.requirements):
             continue
-        session = session.under(_session_for(step, cuda, fetching).settings)
+        session = session.under(_session_for(step, cuda, index_options).settings)
         call = _Call(stack, step, session, platform, outcome.gaps)
-        chosen = call.files(versions, fetching.dependencies)
+        chosen = call.files(versions, index_options.dependencies)
         files = {c.name: c for c in chosen} | {
             n: c for n, c in files.items() if n not in {c.name for c in chosen}
         }
@@ -68,8 +75,8 @@ def follow_steps(
     return outcome._replace(files=list(files.values()), session=session)
 
 
-def _session_for(step: Step, cuda: Version, fetching: Fetching) -> Session:
-    settings = for_driver(open_session(fetching, step.wanted.settings).settings, cuda)
+def _session_for(step: InstallStep, cuda: Version, index_options: IndexOptions) -> Session:
+    settings = for_driver(open_session(index_options, step.wanted.settings).settings, cuda)
     # uv does not read pip's settings, whose extra indexes would have every index merged.
     is_own = step.is_uv and settings.first_indexes
     return Session(replace(settings, extra_indexes=()) if is_own else settings)
@@ -77,13 +84,18 @@ def _session_for(step: Step, cuda: Version, fetching: Fetching) -> Session:
 
 class _Call:
     def __init__(
-        self, stack: Stack, step: Step, session: Session, platform: Platform, gaps: list[Gap]
+        self,
+        stack: DeclaredStack,
+        step: InstallStep,
+        session: Session,
+        platform: Platform,
+        gaps: list[Gap],
     ) -> None:
         self._stack, self._step, self._gaps = stack, step, gaps
         self.session, self._platform = session, platform
         self._resolver = Resolver(session, platform)
 
-    def files(self, there: dict[str, str], dependencies: bool) -> list[Chosen]:
+    def files(self, there: dict[str, str], dependencies: bool) -> list[ResolvedFile]:
         step = self._step
         if step.locked:
             return step.locked(self._platform, self.session)
@@ -122,7 +134,7 @@ class _Call:
         self._resolver = Resolver(self.session, self._platform)
         return requirement
 
-    def _unmet(self, chosen: list[Chosen], kept: dict[str, str]) -> Iterator[str]:
+    def _unmet(self, chosen: list[ResolvedFile], kept: dict[str, str]) -> Iterator[str]:
         """An installer replaces what is there only if a new package needs another release."""
         if not chosen:
             return
@@ -139,7 +151,9 @@ class _Call:
                 if is_unmet and self._platform.holds(requirement.marker):
                     yield name
 
-    def _solve(self, asked: list[Requirement], kept: dict[str, str], follows: bool) -> list[Chosen]:
+    def _solve(
+        self, asked: list[Requirement], kept: dict[str, str], follows: bool
+    ) -> list[ResolvedFile]:
         """Returns the files. What cannot be had is left undecided, and the rest is still judged."""
         wanted = changed(self._step.wanted, requirements=asked, present=list(kept))
         try:
@@ -220,9 +234,15 @@ class _Call:
         return None
 
     def _doubt(
-        self, name: str, summary: str, sway: Sway = "open", pin: tuple[str, str] | None = None
+        self,
+        name: str,
+        summary: str,
+        uncertainty: Uncertainty = "open",
+        pin: tuple[str, str] | None = None,
     ) -> None:
-        gap = Gap(self._step.wanted.lines.get(name, self._stack.start), summary, sway, pin=pin)
+        gap = Gap(
+            self._step.wanted.lines.get(name, self._stack.start), summary, uncertainty, pin=pin
+        )
         if gap not in self._gaps:
             self._gaps.append(gap)
 

@@ -8,7 +8,7 @@ from posixpath import basename, dirname, join
 
 from cudafit.files.tree import Tree
 from cudafit.formats.ld_cache import Cached, read_ld_cache
-from cudafit.loader.search import Found, Loaded, Search
+from cudafit.loader.search import Found, LibrarySearch, Loaded
 from cudafit.model.artifact import Place, PlaceKind
 from cudafit.model.binary import Binary
 from cudafit.model.errors import DamagedError
@@ -19,7 +19,7 @@ _OWN = ("LD_", "GLIBC_TUNABLES")
 _HWCAPS = "glibc-hwcaps"
 
 
-class GlibcSearch(Search):
+class GlibcSearch(LibrarySearch):
     os: Os = "linux"
 
     def __init__(

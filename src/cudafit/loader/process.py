@@ -5,7 +5,7 @@ from collections.abc import Callable
 from copy import copy
 from posixpath import dirname
 
-from cudafit.loader.search import Found, Loaded, Miss, Search
+from cudafit.loader.search import Found, LibrarySearch, Loaded, Miss
 from cudafit.model.artifact import Place, PlaceKind
 
 Rescue = Callable[[str], Found | None]
@@ -14,7 +14,7 @@ Rescue = Callable[[str], Found | None]
 
 class Process:
     def __init__(
-        self, search: Search, program: str | None = None, rescue: Rescue | None = None
+        self, search: LibrarySearch, program: str | None = None, rescue: Rescue | None = None
     ) -> None:
         """With no program, it stands for whichever one will open the libraries."""
         self.search = search

@@ -43,7 +43,7 @@ class Loaded:
             link = link.parent
 
 
-class Search(Protocol):
+class LibrarySearch(Protocol):
     """One system's loader, with its settings."""
 
     tree: Tree

@@ -9,7 +9,7 @@ from posixpath import basename, dirname, join
 
 from cudafit.facts.windows import comes_with_windows, is_drivers, is_pythons, python_of
 from cudafit.files.tree import Tree
-from cudafit.loader.search import Found, Loaded, Search
+from cudafit.loader.search import Found, LibrarySearch, Loaded
 from cudafit.model.artifact import Place, PlaceKind
 from cudafit.model.binary import Binary
 from cudafit.model.errors import CudafitError
@@ -21,7 +21,7 @@ _ON_A_DRIVE = re.compile(r"/([A-Za-z]):(?=/|$)")
 _IN_WSL = re.compile(r"/mnt/[a-z](/|$)")
 
 
-class WindowsSearch(Search):
+class WindowsSearch(LibrarySearch):
     """As it is made, it searches as a program's own LoadLibrary does."""
 
     os: Os = "windows"

@@ -158,7 +158,7 @@ class CondaPackage(Struct, frozen=True):
     depends: tuple[str, ...] = ()
 
 
-class Origin(Struct, frozen=True):
+class DirectUrl(Struct, frozen=True):
     """Where a package was installed from, if not from an index."""
 
     url: str
@@ -179,7 +179,7 @@ class Package(Struct, frozen=True, kw_only=True):
     """Its own metadata's whole lines: `Requires-Dist`, conda's `depends` or Debian's `Depends`."""
     installer: str = ""
     """Such as "pip", "uv" or "conda". Empty if it is not installed, or nothing says."""
-    origin: Origin | None = None
+    origin: DirectUrl | None = None
     platforms: tuple[str, ...] = ()
     """As its metadata declares them."""
     cuda: Version = ()

@@ -18,7 +18,7 @@ CUT_SHORT = "truncated or corrupt: an ELF segment runs past the end"
 """The one problem that is sure to stop the loader. Others may only stop cudafit."""
 
 
-class Entry(Struct, frozen=True, array_like=True, order=True):
+class FatbinEntry(Struct, frozen=True, array_like=True, order=True):
     """One of the alternatives in a fatbin. The driver loads one of them."""
 
     kind: EntryKind
@@ -31,14 +31,14 @@ class Entry(Struct, frozen=True, array_like=True, order=True):
 class CodeGroup(Struct, frozen=True, array_like=True):
     """Fatbins that offer the same entries, and so load on the same machines."""
 
-    entries: tuple[Entry, ...]
+    entries: tuple[FatbinEntry, ...]
     fatbins: int
     with_kernels: int
     size: int = 0
     """Unpacked bytes of one entry of each fatbin with kernels."""
     sample: tuple[str, ...] = ()
     """A few of its kernels' names, mangled."""
-    link_ptx: tuple[Entry, ...] = ()
+    link_ptx: tuple[FatbinEntry, ...] = ()
     """For device-linked code, the PTX of its parts, which the driver can compile and link."""
     link_is_whole: bool = True
     """False if some part has none. The link then fails only if a kernel uses that part."""
@@ -49,7 +49,7 @@ class CodeGroup(Struct, frozen=True, array_like=True):
         return all(entry.arch.suffix for entry in self.entries)
 
 
-class Imports(Struct, frozen=True, array_like=True):
+class SymbolImports(Struct, frozen=True, array_like=True):
     """Symbols that must be found at load time, all under one version name or none."""
 
     library: str
@@ -69,7 +69,7 @@ class Linkage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     version_needs: dict[str, tuple[str, ...]] = {}
     """Symbol versions, by the library that must define them."""
     version_defs: tuple[str, ...] = ()
-    imports: tuple[Imports, ...] = ()
+    imports: tuple[SymbolImports, ...] = ()
     """Less what the C and C++ runtimes and Python supply."""
     exports: bytes = b""
     """The GNU hash of each exported name, as 32-bit words. The lowest bit means nothing.

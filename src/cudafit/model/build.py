@@ -18,7 +18,7 @@ class Source(Struct, frozen=True, kw_only=True):
     """For git, a tag, branch or commit; for an archive, its SHA-256."""
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class BuildPlan(Struct, frozen=True, kw_only=True):
     source: Source
     recipe: str
     proven: str
@@ -52,11 +52,11 @@ class Plan(Struct, frozen=True, kw_only=True):
     script: str = ""
 
 
-class Outcome(Struct, frozen=True, kw_only=True):
+class BuildReport(Struct, frozen=True, kw_only=True):
     """What `build --json` writes. With --plan, only `plan` is filled."""
 
     schema: int = 1
-    plan: Plan
+    plan: BuildPlan
     verdict: Verdict | None = None
     outputs: tuple[str, ...] = ()
     log: str | None = None

@@ -15,7 +15,7 @@ from cudafit.model.target import Gpu, Target
 from cudafit.model.versions import Version
 
 
-class Code(Struct, frozen=True):
+class NeedsKernels(Struct, frozen=True):
     """Kernels for the fault's GPU."""
 
     machine_code: Literal["or-ptx", "preferred", "only"] = "or-ptx"
@@ -23,25 +23,25 @@ class Code(Struct, frozen=True):
     """The release's own code refuses the GPU, so that no build of it would do."""
 
 
-class GpuBuild(Struct, frozen=True):
+class NeedsGpuBuild(Struct, frozen=True):
     """The package's build for NVIDIA's GPUs."""
 
 
-class Driver(Struct, frozen=True):
+class NeedsCuda(Struct, frozen=True):
     """A driver that reports at least this CUDA; or else software that asks for less."""
 
     cuda: Version
     compiles_ptx: bool = False
 
 
-class DriverFor(Struct, frozen=True):
+class NeedsDriverFor(Struct, frozen=True):
     """A whole driver that knows this GPU."""
 
     gpu: Gpu
     oldest_branch: int = 0
 
 
-class Library(Struct, frozen=True):
+class NeedsLibrary(Struct, frozen=True):
     sonames: tuple[str, ...]
     versions: tuple[str, ...] = ()
     symbols: tuple[str, ...] = ()
@@ -50,17 +50,17 @@ class Library(Struct, frozen=True):
     oldest: Version = ()
 
 
-class Glibc(Struct, frozen=True):
+class NeedsGlibc(Struct, frozen=True):
     version: Version
 
 
-class Intact(Struct, frozen=True):
+class NeedsIntactFiles(Struct, frozen=True):
     """This package's files, as it installed them."""
 
     package: str | None
 
 
-class BuiltFor(Struct, frozen=True):
+class NeedsMatchingBuild(Struct, frozen=True):
     """A build of the fault's package that goes with the installed release of this one."""
 
     package: str
@@ -68,13 +68,13 @@ class BuiltFor(Struct, frozen=True):
     """Those of this one that would do, where it is the simpler of the two to move."""
 
 
-class Importable(Struct, frozen=True):
+class NeedsWorkingImport(Struct, frozen=True):
     """Releases with which the fault's package can be imported."""
 
     failure: ImportFailure
 
 
-class Cured(Struct, frozen=True):
+class NeedsRequirement(Struct, frozen=True):
     """One of these requirements met, as an advisory says."""
 
     requirements: tuple[str, ...]
@@ -82,22 +82,30 @@ class Cured(Struct, frozen=True):
     """Patterns for the names of packages that are all builds of the fault's one."""
 
 
-class Toolkit(Struct, frozen=True):
+class NeedsToolkit(Struct, frozen=True):
     release: Version
 
 
-class Tools(Struct, frozen=True):
+class NeedsTools(Struct, frozen=True):
     names: tuple[Tool, ...]
 
 
-class HostCompiler(Struct, frozen=True):
+class NeedsHostCompiler(Struct, frozen=True):
     newest_gcc: int | None
     has_one: bool
 
 
-Need = (Code | GpuBuild | Driver | DriverFor | Library | Glibc | Intact | BuiltFor | Toolkit) | (
-    Tools | HostCompiler | Importable | Cured
-)
+Need = (
+    NeedsKernels
+    | NeedsGpuBuild
+    | NeedsCuda
+    | NeedsDriverFor
+    | NeedsLibrary
+    | NeedsGlibc
+    | NeedsIntactFiles
+    | NeedsMatchingBuild
+    | NeedsToolkit
+) | (NeedsTools | NeedsHostCompiler | NeedsWorkingImport | NeedsRequirement)
 
 
 class Culprit(NamedTuple):

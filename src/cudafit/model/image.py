@@ -7,7 +7,7 @@ from msgspec import Struct
 from cudafit.model.versions import Version
 
 ImageKind = Literal["oci", "sif", "root"]
-Wiring = Literal["hook", "cdi", "mounts"]
+WiringKind = Literal["hook", "cdi", "mounts"]
 """How the driver gets in: NVIDIA's legacy hook, a CDI spec, or plain mounts."""
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -33,7 +33,7 @@ class Image(Struct, frozen=True, kw_only=True):
     working_folder: str = "/"
     entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
-    wiring: Wiring | None = None
+    wiring: WiringKind | None = None
     """None unless whoever starts it knows."""
     drivers: tuple[DriverCopy, ...] = ()
     offered_compat: DriverCopy | None = None

@@ -7,7 +7,7 @@ from msgspec import Struct
 Form = Literal["requirements", "pep508", "poetry", "shell", "conda", "fixed"]
 """How a line spells a requirement. A fixed line, such as a lock's, is not edited by hand."""
 
-Sway = Literal["nothing", "open", "libraries", "unpinned", "base", "everything"]
+Uncertainty = Literal["nothing", "open", "libraries", "unpinned", "base", "everything"]
 """What something unread could change.
 
 - open: it may add GPU code.
@@ -32,7 +32,7 @@ class Line(Struct, frozen=True):
 class Gap(Struct, frozen=True):
     line: Line
     summary: str
-    sway: Sway = "open"
+    uncertainty: Uncertainty = "open"
     is_bare: bool = False
     """A base image of a kind that holds no framework."""
     pin: tuple[str, str] | None = None

@@ -5,7 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 Manager = Literal["pip", "conda", "apt"]
-Way = Literal["plain", "upgrade", "again", "from-source", "source-again", "wheel-again", "editable"]
+InstallMode = Literal[
+    "plain", "upgrade", "again", "from-source", "source-again", "wheel-again", "editable"
+]
 """`again` replaces the files of a package that is there; the last four are pip's alone."""
 
 
@@ -23,7 +25,7 @@ class InSite(Struct, frozen=True):
     path: str
 
 
-Value = str | Below | InSite
+VariableValue = str | Below | InSite
 
 
 class Install(Struct, frozen=True):
@@ -31,7 +33,7 @@ class Install(Struct, frozen=True):
     specs: tuple[str, ...]
     python: str | None = None
     """The environment's interpreter; None for the active one."""
-    way: Way = "plain"
+    way: InstallMode = "plain"
     index: str | None = None
     aside: Below | None = None
     """A new folder or conda environment for them, which leaves the user's as it is."""
@@ -53,7 +55,7 @@ class Remove(Struct, frozen=True):
 
 class SetVariable(Struct, frozen=True):
     name: str
-    value: Value = ""
+    value: VariableValue = ""
     mode: Literal["set", "unset", "prepend", "drop"] = "set"
     """The last two add a folder to a search path, and take one off it."""
 
@@ -125,5 +127,5 @@ def unset(*names: str) -> tuple[SetVariable, ...]:
     return tuple(SetVariable(name, mode="unset") for name in names)
 
 
-def search_first(folder: Value) -> SetVariable:
+def search_first(folder: VariableValue) -> SetVariable:
     return SetVariable("LD_LIBRARY_PATH", folder, "prepend")

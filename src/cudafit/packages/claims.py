@@ -9,14 +9,14 @@ from typing import NamedTuple
 from cudafit.files.disk import DiskTree
 from cudafit.files.tree import Tree
 from cudafit.model.artifact import Overwritten
-from cudafit.packages.site import Contents
+from cudafit.packages.site import Distribution
 
 _NAMED_AS_CODE = re.compile(r"\.so(\.[0-9]+)*$|\.(cubin|fatbin|ptx|dll|pyd)$")
 _LEAST_PROGRAM = 12_000  # bytes; smaller files without a suffix are mostly scripts
 
 
 class Claim(NamedTuple):
-    package: Contents
+    package: Distribution
     path: str
     sha256: str
     """In hex; empty if the package's record has none."""
@@ -42,7 +42,7 @@ def settle_claims(tree: Tree, claims: Iterable[Claim]) -> None:
                     loser.package.overwritten.append(Overwritten(path, winner.package.name))
 
 
-def forget_losses(package: Contents) -> None:
+def forget_losses(package: Distribution) -> None:
     """For a package whose RECORD does not say what should be there."""
     package.overwritten = [lost for lost in package.overwritten if lost.by]
 

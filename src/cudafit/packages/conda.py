@@ -20,9 +20,9 @@ from cudafit.packages.claims import Claim, forget_losses, settle_claims
 from cudafit.packages.distributions import find_distributions, recorded
 from cudafit.packages.native import can_run, choose_starts, on_gpu, programs_of
 from cudafit.packages.site import (
-    Contents,
+    Distribution,
+    Priority,
     Site,
-    Turn,
     binaries_below,
     main_arch,
     main_os,
@@ -62,9 +62,11 @@ class _Record(Struct):
     files: list[str] = []
     paths_data: _Paths | None = None
 
-    def package(self, folder: str) -> Contents:
+    def package(self, folder: str) -> Distribution:
         names = map(spec_name, self.depends)
-        package = Contents(self.name, folder, self.version, "conda", tuple(dict.fromkeys(names)))
+        package = Distribution(
+            self.name, folder, self.version, "conda", tuple(dict.fromkeys(names))
+        )
         package.requirements = tuple(self.depends)
         package.conda = CondaPackage(self.name, self.version, package.requirements)
         return package
@@ -82,7 +84,7 @@ def _record(tree: Tree, path: str) -> _Record:
         raise DamagedError(f"{basename(path)} is not a conda record ({error})") from None
 
 
-def with_conda_packages(tree: Tree, prefix: str, pythons: list[Contents]) -> list[Contents]:
+def with_conda_packages(tree: Tree, prefix: str, pythons: list[Distribution]) -> list[Distribution]:
     """A conda package that holds a Python distribution is judged as that distribution."""
     prefix = tree.resolve(prefix) or prefix
     folder = join(prefix, "conda-meta")
@@ -90,7 +92,7 @@ def with_conda_packages(tree: Tree, prefix: str, pythons: list[Contents]) -> lis
     if not names:
         return pythons
     by_name = {package.name: package for package in pythons if package.version}
-    natives: list[Contents] = []
+    natives: list[Distribution] = []
     claims: list[Claim] = []
     needed: set[str] = set()
     for name in names:
@@ -121,8 +123,8 @@ def with_conda_packages(tree: Tree, prefix: str, pythons: list[Contents]) -> lis
 
 
 def _distribution(
-    tree: Tree, prefix: str, record: _Record, by_name: dict[str, Contents]
-) -> Contents | None:
+    tree: Tree, prefix: str, record: _Record, by_name: dict[str, Distribution]
+) -> Distribution | None:
     """None also where pip has since replaced it, which takes its metadata away."""
     for match in filter(None, map(_METADATA.match, record.files)):
         name = normalised(match[2].rpartition(".")[0].partition("-")[0])
@@ -131,7 +133,7 @@ def _distribution(
     return None
 
 
-def _claims(tree: Tree, prefix: str, record: _Record, owner: Contents) -> Iterator[Claim]:
+def _claims(tree: Tree, prefix: str, record: _Record, owner: Distribution) -> Iterator[Claim]:
     described = {row.path: row for row in record.paths_data.paths} if record.paths_data else {}
     is_replaced = owner.kind == "conda" and any(map(_METADATA.match, record.files))
     for name in record.files or described:
@@ -149,9 +151,9 @@ def _claims(tree: Tree, prefix: str, record: _Record, owner: Contents) -> Iterat
                 yield Claim(owner, place, row.installed_hash, row.size_in_bytes)
 
 
-def _hand_out(claims: list[Claim], found: dict[str, Binary], pythons: list[Contents]) -> None:
+def _hand_out(claims: list[Claim], found: dict[str, Binary], pythons: list[Distribution]) -> None:
     """torch's folder links to libtorch's files: they are torch's, and no library's of its own."""
-    together = [Contents("", "/", kind="conda", binaries=found)]
+    together = [Distribution("", "/", kind="conda", binaries=found)]
     arch = main_arch(together, main_os(together))
     in_python = [claim for claim in claims if claim.package.kind == "python"]
     linked_to = {c.path for c in in_python} - {c.path for c in in_python if c.sha256}
@@ -167,7 +169,7 @@ def _hand_out(claims: list[Claim], found: dict[str, Binary], pythons: list[Conte
             package.binaries = {p: b for p, b in package.binaries.items() if p not in found}
 
 
-def _of_pip(tree: Tree, packages: list[Contents], rivals: list[Claim]) -> Iterator[Claim]:
+def _of_pip(tree: Tree, packages: list[Distribution], rivals: list[Claim]) -> Iterator[Claim]:
     contested = {claim.path for claim in rivals}
     by_place = {(package.folder, package.name): package for package in packages}
     for folder in dict.fromkeys(package.folder for package in packages):
@@ -177,15 +179,17 @@ def _of_pip(tree: Tree, packages: list[Contents], rivals: list[Claim]) -> Iterat
                 yield from (c for c in recorded(tree, package, info) if c.path in contested)
 
 
-def _choose_starts(natives: list[Contents], pythons: list[Contents], needed: set[str]) -> None:
+def _choose_starts(
+    natives: list[Distribution], pythons: list[Distribution], needed: set[str]
+) -> None:
     """The programs of a package that is here only for another are not what the user runs."""
     reaching = on_gpu({path: b for p in (*pythons, *natives) for path, b in p.binaries.items()})
     has_python_software = any(package.is_imported for package in pythons)
     for package in natives:
         choose_starts(package, programs_of(package, reaching))
-        if package.turn == Turn.FIRST and package.name in needed:
-            package.turn = Turn.LIBRARIES
-        if package.turn != Turn.FIRST and has_python_software:
+        if package.priority == Priority.FIRST and package.name in needed:
+            package.priority = Priority.LIBRARIES
+        if package.priority != Priority.FIRST and has_python_software:
             package.limit = "optional"
 
 
@@ -195,9 +199,9 @@ def conda_site(path: Path) -> Site:
 
     from cudafit.files.progress import reading
     from cudafit.files.streams import Readable, decompressed
-    from cudafit.files.tar import Opener, TarTree
+    from cudafit.files.tar import TarOpener, TarTree
 
-    def opener(member: zipfile.ZipInfo) -> Opener:
+    def opener(member: zipfile.ZipInfo) -> TarOpener:
         @contextmanager
         def open_member() -> Iterator[Readable]:
             with (

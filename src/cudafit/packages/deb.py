@@ -8,13 +8,13 @@ from pathlib import Path
 from cudafit.files.disk import mapped
 from cudafit.files.progress import reading
 from cudafit.files.streams import Readable, decompressed
-from cudafit.files.tar import Opener, TarTree
+from cudafit.files.tar import TarOpener, TarTree
 from cudafit.formats import ar
 from cudafit.formats.window import Window
 from cudafit.loader.glibc import GlibcSearch
 from cudafit.model.errors import DamagedError
 from cudafit.packages.distributions import headers
-from cudafit.packages.site import Contents, Site, binaries_below, main_arch
+from cudafit.packages.site import Distribution, Site, binaries_below, main_arch
 
 
 def deb_site(path: Path) -> Site:
@@ -27,7 +27,7 @@ def deb_site(path: Path) -> Site:
     tree.read(part_opener(path, *parts["data"]))
     fields = headers(control.text("/control"))
     depends = ",".join(fields.get("depends", []))
-    package = Contents(
+    package = Distribution(
         name=fields.get("package", [path.stem])[0],
         version=fields.get("version", [""])[0],
         folder="/",
@@ -40,7 +40,7 @@ def deb_site(path: Path) -> Site:
     return Site(name, GlibcSearch(tree, main_arch([package]), system=False), [package])
 
 
-def part_opener(path: Path, offset: int, size: int) -> Opener:
+def part_opener(path: Path, offset: int, size: int) -> TarOpener:
     """Opens a range of a file as a tar stream, compressed or not."""
 
     @contextmanager

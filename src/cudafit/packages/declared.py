@@ -10,10 +10,10 @@ from packaging.specifiers import SpecifierSet
 from cudafit.index.platform import Platform
 from cudafit.model.errors import CudafitError
 from cudafit.model.text import normalised
-from cudafit.packages.site import Contents
+from cudafit.packages.site import Distribution
 
 
-class Need(NamedTuple):
+class Dependency(NamedTuple):
     holder: str
     name: str
     specifier: SpecifierSet
@@ -24,7 +24,7 @@ class Need(NamedTuple):
         extras = f"[{','.join(sorted(self.extras))}]" if self.extras else ""
         return Requirement(f"{self.name}{extras}{self.specifier}")
 
-    def is_met(self, packages: Mapping[str, Contents]) -> bool:
+    def is_met(self, packages: Mapping[str, Distribution]) -> bool:
         there = packages.get(self.name)
         return there is not None and allows(self.specifier, there.version)
 
@@ -37,8 +37,8 @@ def allows(specifier: SpecifierSet, version: str) -> bool:
 
 
 def needs(
-    packages: Mapping[str, Contents], platform: Platform, starts: Iterable[str] | None = None
-) -> list[Need]:
+    packages: Mapping[str, Distribution], platform: Platform, starts: Iterable[str] | None = None
+) -> list[Dependency]:
     """Of these packages and all that they need. An extra counts if a package asks for it."""
     pending = [(name, "") for name in (packages if starts is None else starts)]
     seen, found = set(pending), []
@@ -53,14 +53,14 @@ def needs(
     return found
 
 
-def _declared(package: Contents, extra: str, platform: Platform) -> Iterator[Need]:
+def _declared(package: Distribution, extra: str, platform: Platform) -> Iterator[Dependency]:
     for line in package.requirements:
         if ("extra" in line or not extra) and (need := _need(line, extra, platform)):
             yield need._replace(holder=package.name)
 
 
 @cache
-def _need(line: str, extra: str, platform: Platform) -> Need | None:
+def _need(line: str, extra: str, platform: Platform) -> Dependency | None:
     # Most lines are for extras that no one asked for, and parsing them is slow.
     if not extra and "; extra ==" in line and " or " not in line:
         return None
@@ -70,4 +70,6 @@ def _need(line: str, extra: str, platform: Platform) -> Need | None:
     except (InvalidRequirement, CudafitError):
         return None
     extras = frozenset(map(normalised, required.extras))
-    return Need("", normalised(required.name), required.specifier, extras) if applies else None
+    return (
+        Dependency("", normalised(required.name), required.specifier, extras) if applies else None
+    )

@@ -12,11 +12,11 @@ from posixpath import basename, join
 from cudafit.files.tree import Tree
 from cudafit.formats.binary import may_be_binary
 from cudafit.index.urls import redacted
-from cudafit.model.artifact import Origin
+from cudafit.model.artifact import DirectUrl
 from cudafit.model.binary import Binary
 from cudafit.model.text import normalised
 from cudafit.packages.claims import Claim, forget_losses, settle_claims
-from cudafit.packages.site import Contents, binaries_below
+from cudafit.packages.site import Distribution, binaries_below
 
 _HEADER = re.compile(r"^([\w-]+):[ \t]*(.*?)\r?$", re.MULTILINE)
 _BLANK_LINE = re.compile(r"\r?\n\r?\n")
@@ -39,13 +39,13 @@ def headers(text: str | None) -> dict[str, list[str]]:
     return fields
 
 
-def find_distributions(tree: Tree, folder: str) -> list[Contents]:
+def find_distributions(tree: Tree, folder: str) -> list[Distribution]:
     """Binaries that no distribution lists are grouped by the top folder that they are in."""
     unclaimed = binaries_below(tree, folder)
     binaries = dict(unclaimed)
-    packages: dict[str, Contents] = {}
+    packages: dict[str, Distribution] = {}
     claims = []
-    repeated: list[Contents] = []
+    repeated: list[Distribution] = []
     for name in tree.names(folder):
         if name.endswith((".dist-info", ".egg-info")):
             package = described(tree, folder, name)
@@ -72,7 +72,7 @@ def find_distributions(tree: Tree, folder: str) -> list[Contents]:
         inside = path.removeprefix(folder.rstrip("/") + "/")
         top = basename(path) if inside == path else inside.partition("/")[0]
         name = normalised(top.partition(".")[0] or top)
-        stray = Contents(name, folder, kind="python", modules=(top.partition(".")[0],))
+        stray = Distribution(name, folder, kind="python", modules=(top.partition(".")[0],))
         packages.setdefault(name, stray).binaries[path] = binary
     return list(packages.values())
 
@@ -89,14 +89,14 @@ def top_modules(paths: Iterable[str]) -> tuple[str, ...]:
     return tuple(top for top in tops if "libs" not in top.split(".")[1:2])
 
 
-def described(tree: Tree, folder: str, info: str) -> Contents:
+def described(tree: Tree, folder: str, info: str) -> Distribution:
     text = tree.text(join(folder, info, "METADATA")) or tree.text(join(folder, info, "PKG-INFO"))
     fields = headers(text)
     stem, _, version = info.rpartition(".")[0].partition("-")
     requirements = tuple(fields.get("requires-dist", ()))
     requires = map(_REQUIREMENT_NAME.match, requirements)
     tags = headers(tree.text(join(folder, info, "WHEEL"))).get("tag", [])
-    return Contents(
+    return Distribution(
         name=normalised(fields.get("name", [stem])[0]),
         version=fields.get("version", [version])[0],
         folder=folder,
@@ -108,7 +108,7 @@ def described(tree: Tree, folder: str, info: str) -> Contents:
     )
 
 
-def _origin(direct_url: str | None) -> Origin | None:
+def _origin(direct_url: str | None) -> DirectUrl | None:
     with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         fields = json.loads(direct_url or "{}")
         url = redacted(fields["url"])
@@ -116,7 +116,7 @@ def _origin(direct_url: str | None) -> Origin | None:
             url = f"{repository['vcs']}+{url}@{repository['commit_id']}"
         if subdirectory := fields.get("subdirectory"):
             url += f"#subdirectory={subdirectory}"
-        return Origin(url, fields.get("dir_info", {}).get("editable") is True)
+        return DirectUrl(url, fields.get("dir_info", {}).get("editable") is True)
     return None
 
 
@@ -126,7 +126,7 @@ def _repository(fields: dict[str, list[str]]) -> str:
     return next((match[1] for match in matches if match), "")
 
 
-def recorded(tree: Tree, package: Contents, info: str) -> Iterator[Claim]:
+def recorded(tree: Tree, package: Distribution, info: str) -> Iterator[Claim]:
     """What RECORD says of the files that may be binaries."""
     lines = (tree.text(join(package.folder, info, "RECORD")) or "").splitlines()
     likely = (line for line in lines if may_be_binary(line.partition(",")[0].rpartition("/")[2]))

@@ -13,7 +13,7 @@ from cudafit.model.errors import DamagedError
 from cudafit.packages.conda import conda_package_site
 from cudafit.packages.deb import part_opener
 from cudafit.packages.rootfs import RootTree, is_root, root_site
-from cudafit.packages.site import Contents, Site, binaries_below, main_arch
+from cudafit.packages.site import Distribution, Site, binaries_below, main_arch
 
 
 def named_site(name: str, transport: str, rest: str, arch: str, offline: bool) -> Site:
@@ -62,7 +62,7 @@ def tar_site(path: Path, name: str, arch: str) -> Site:
     if any(tree.resolve(marker) for marker in ("/oci-layout", "/repositories", "/manifest.json")):
         image, layers = open_stored(path, arch)
         return root_site(layers, name, image)
-    packages = [Contents(path.name, "/", binaries=binaries_below(tree, "/"))]
+    packages = [Distribution(path.name, "/", binaries=binaries_below(tree, "/"))]
     if not packages[0].binaries:
         raise DamagedError("an archive that holds no image, package or binary")
     return Site(name, GlibcSearch(tree, main_arch(packages), system=False), packages)

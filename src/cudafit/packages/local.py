@@ -9,14 +9,14 @@ from posixpath import basename, dirname
 from cudafit.files.disk import DiskTree
 from cudafit.files.tree import Tree
 from cudafit.loader.glibc import GlibcSearch
-from cudafit.loader.search import Search
+from cudafit.loader.search import LibrarySearch
 from cudafit.loader.windows import WindowsSearch
 from cudafit.model.errors import DamagedError
 from cudafit.model.text import normalised
 from cudafit.packages.distributions import find_distributions
 from cudafit.packages.environment import Environment, editable_folders
 from cudafit.packages.nested import nested_in
-from cudafit.packages.site import Contents, Site, binaries_below, main_arch, main_os
+from cudafit.packages.site import Distribution, Site, binaries_below, main_arch, main_os
 from cudafit.packages.startup import after_startup
 
 
@@ -26,7 +26,7 @@ def file_site(tree: DiskTree, path: str, name: str) -> Site:
         raise DamagedError("not a binary or a package that cudafit reads")
     if binary.problem:
         raise DamagedError(binary.problem)
-    packages = [Contents(basename(path), dirname(path), binaries={path: binary})]
+    packages = [Distribution(basename(path), dirname(path), binaries={path: binary})]
     return Site(name, _as_this_shell(tree, packages), packages)
 
 
@@ -37,7 +37,7 @@ def folder_site(tree: DiskTree, folder: str, name: str) -> Site:
     elif "__init__.py" in children:
         packages = [python_package(tree, folder)]
     else:
-        packages = [Contents(basename(folder), folder, binaries=binaries_below(tree, folder))]
+        packages = [Distribution(basename(folder), folder, binaries=binaries_below(tree, folder))]
         has_builds = packages[0].binaries or nested.packages
         if not has_builds and any(p.endswith(".cu") for p, _ in tree.walk(folder)):
             raise DamagedError("it holds CUDA sources and no binaries; see `cudafit build`")
@@ -50,7 +50,7 @@ def environment_site(
     """`variables` stand in for this shell's."""
     packages = environment_packages(tree, environment)
     variables = os.environ if variables is None else variables
-    search: Search = (
+    search: LibrarySearch = (
         _as_windows(tree, packages, environment, variables)
         if environment.on_windows
         else _as_linux(tree, packages, variables)
@@ -59,9 +59,9 @@ def environment_site(
     return Site(name, search, packages, installed=True, python=python, environment=environment)
 
 
-def environment_packages(tree: Tree, environment: Environment) -> list[Contents]:
+def environment_packages(tree: Tree, environment: Environment) -> list[Distribution]:
     """As for `import`, the first package of a name hides the later ones."""
-    packages: dict[str, Contents] = {}
+    packages: dict[str, Distribution] = {}
     for folder in environment.site_folders:
         found = {package.name: package for package in find_distributions(tree, folder)}
         for path in filter(None, map(tree.resolve, editable_folders(tree, folder))):
@@ -79,15 +79,15 @@ def environment_packages(tree: Tree, environment: Environment) -> list[Contents]
     return with_conda_packages(tree, environment.prefix, list(packages.values()))
 
 
-def python_package(tree: Tree, path: str) -> Contents:
+def python_package(tree: Tree, path: str) -> Distribution:
     binaries = binaries_below(tree, path) if tree.is_folder(path) else tree.binaries([path])
     module = basename(path).partition(".")[0]
-    package = Contents(normalised(module), dirname(path), kind="python", binaries=binaries)
+    package = Distribution(normalised(module), dirname(path), kind="python", binaries=binaries)
     package.modules = (module,)
     return package
 
 
-def _as_this_shell(tree: DiskTree, packages: list[Contents]) -> Search:
+def _as_this_shell(tree: DiskTree, packages: list[Distribution]) -> LibrarySearch:
     if main_os(packages) != "windows":
         return _as_linux(tree, packages, os.environ)
     arch = main_arch(packages, "windows")
@@ -95,7 +95,10 @@ def _as_this_shell(tree: DiskTree, packages: list[Contents]) -> Search:
 
 
 def _as_windows(
-    tree: DiskTree, packages: list[Contents], environment: Environment, variables: Mapping[str, str]
+    tree: DiskTree,
+    packages: list[Distribution],
+    environment: Environment,
+    variables: Mapping[str, str],
 ) -> WindowsSearch:
     prefix, python = environment.prefix, environment.on_windows
     assert python is not None
@@ -118,7 +121,9 @@ def _as_windows(
     return after_startup(search, prefix, environment.site_folders)
 
 
-def _as_linux(tree: DiskTree, packages: list[Contents], variables: Mapping[str, str]) -> Search:
+def _as_linux(
+    tree: DiskTree, packages: list[Distribution], variables: Mapping[str, str]
+) -> LibrarySearch:
     return GlibcSearch(
         tree,
         main_arch(packages),

@@ -7,7 +7,7 @@ from posixpath import basename
 from cudafit.facts.libraries import comes_with_driver, family_of, library_of, touches_gpu
 from cudafit.files.members import LINKER_INPUTS
 from cudafit.model.binary import Binary
-from cudafit.packages.site import Contents, Turn
+from cudafit.packages.site import Distribution, Priority
 
 _NEVER_RUN = re.compile(r"/(sysroot|stubs|(cuda-)?compat|nsight[^/]*)/", re.IGNORECASE)
 _TOOLKIT_FOLDER = re.compile(r"/usr/(local|lib)/(nvidia-)?cuda(-[0-9.]+|-toolkit)?/|/opt/cuda/")
@@ -45,7 +45,7 @@ def on_gpu(binaries: Mapping[str, Binary]) -> set[str]:
     return seen
 
 
-def uses_gpu(packages: Iterable[Contents]) -> bool:
+def uses_gpu(packages: Iterable[Distribution]) -> bool:
     """Whether any Python package does, besides NVIDIA's own libraries."""
     return any(
         touches_gpu(binary)
@@ -55,7 +55,7 @@ def uses_gpu(packages: Iterable[Contents]) -> bool:
     )
 
 
-def programs_of(package: Contents, reaching: set[str]) -> tuple[str, ...]:
+def programs_of(package: Distribution, reaching: set[str]) -> tuple[str, ...]:
     """Those that use CUDA, less the toolkit's own tools."""
     return tuple(
         path
@@ -64,7 +64,7 @@ def programs_of(package: Contents, reaching: set[str]) -> tuple[str, ...]:
     )
 
 
-def choose_starts(package: Contents, programs: tuple[str, ...]) -> None:
+def choose_starts(package: Distribution, programs: tuple[str, ...]) -> None:
     """A library with no kernels of its own is a plugin as often as not, and decides nothing."""
     binaries = package.binaries
     own = tuple(
@@ -82,13 +82,13 @@ def choose_starts(package: Contents, programs: tuple[str, ...]) -> None:
     if programs:
         package.starts = programs
     elif own:
-        package.starts, package.turn = own, Turn.LIBRARIES
+        package.starts, package.priority = own, Priority.LIBRARIES
     else:
         main = tuple(path for path, library in known.items() if not library.feature)
-        package.starts, package.turn = main or tuple(known), Turn.NVIDIA
+        package.starts, package.priority = main or tuple(known), Priority.NVIDIA
         package.limit = "essential" if main else "optional"
 
 
-def _is_nvidias(package: Contents, path: str) -> bool:
+def _is_nvidias(package: Distribution, path: str) -> bool:
     is_named_so = package.kind != "files" and _NVIDIA_PACKAGE.match(package.name)
     return bool(is_named_so or _TOOLKIT_FOLDER.match(path) or family_of(basename(path)))

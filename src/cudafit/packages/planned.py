@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from cudafit.files.disk import DiskTree
 from cudafit.files.listed import Symlink
-from cudafit.files.tree import Kind, Tree
+from cudafit.files.tree import FileKind, Tree
 from cudafit.files.zip_reading import Archive, OverlaidTree, Reading
 from cudafit.formats.window import Buffer
 from cudafit.model.binary import Binary, CodeGroup
@@ -29,7 +29,7 @@ class PlannedTree(DiskTree):
     def _holder(self, path: str) -> Tree:
         return next((tree for tree in self._above if tree.kind(path)), self._disk)
 
-    def kind(self, path: str) -> Kind | None:
+    def kind(self, path: str) -> FileKind | None:
         holder = self._holder(path)
         return None if holder is self._disk and path in self._hidden else holder.kind(path)
 
@@ -39,8 +39,8 @@ class PlannedTree(DiskTree):
     def link_target(self, path: str) -> str:
         return self._holder(path).link_target(path)
 
-    def children(self, folder: str) -> Iterator[tuple[str, Kind]]:
-        found: dict[str, Kind] = {}
+    def children(self, folder: str) -> Iterator[tuple[str, FileKind]]:
+        found: dict[str, FileKind] = {}
         if self._disk.kind(folder) == "folder":
             prefix = folder.rstrip("/") + "/"
             found = {n: k for n, k in self._disk.children(folder) if prefix + n not in self._hidden}

@@ -14,8 +14,8 @@ from cudafit.facts.frameworks import framework_of
 from cudafit.facts.variants import families
 from cudafit.files import cache
 from cudafit.files.grafted import GraftedTree
-from cudafit.files.layers import LayeredTree, Origin
-from cudafit.files.members import Member, Passing, read_members
+from cudafit.files.layers import ArchiveSource, LayeredTree
+from cudafit.files.members import Member, StreamedMember, read_members
 from cudafit.files.progress import Advance, reading
 from cudafit.files.streams import Readable, decompressed
 from cudafit.files.tar import passing
@@ -74,7 +74,7 @@ def lay_conda(
         found = session.each(lambda file: _read(file.link, session, advance), files, _AT_ONCE)
     for file, one in zip(files, found, strict=True):
         own = LayeredTree()
-        own.lay(one.members, Origin(partial(_passing, file.link, session), _key(file.link)))
+        own.lay(one.members, ArchiveSource(partial(_passing, file.link, session), _key(file.link)))
         tree.graft(own, place)
         names = [member.name for member in one.members if member.kind != "folder"]
         record = {
@@ -101,7 +101,7 @@ def _read(link: IndexFile, session: Session, advance: Advance) -> _Reading:
         return kept
     paths = bytearray()
 
-    def payload() -> Iterator[Passing]:
+    def payload() -> Iterator[StreamedMember]:
         for member in _passing(link, session, advance):
             if member.name == "info/paths.json" and member.size <= MAX_TEXT:
                 paths.extend(b"".join(member.chunks))
@@ -117,7 +117,7 @@ def _read(link: IndexFile, session: Session, advance: Advance) -> _Reading:
 
 def _passing(
     link: IndexFile, session: Session, advance: Advance = lambda _: None
-) -> Generator[Passing, None, None]:
+) -> Generator[StreamedMember, None, None]:
     with _fetched(link, session, advance) as file:
         size = file.seek(0, 2)
         file.seek(0)

@@ -15,8 +15,8 @@ from cudafit.files.progress import Advance
 from cudafit.files.zip import ZipTree
 from cudafit.files.zip_reading import (
     Archive,
+    PythonFiles,
     Reading,
-    Sources,
     is_candidate,
     is_description,
     is_source,
@@ -104,17 +104,17 @@ class _RemoteWheel:
                     cache.put("python", key, self._read_sources(download))
         return Archive(reading, key, reopen, True, once(lambda: self._sources(key)))
 
-    def _sources(self, key: str | None) -> Sources:
-        def fetch() -> Sources:
+    def _sources(self, key: str | None) -> PythonFiles:
+        def fetch() -> PythonFiles:
             with closing(self._download(lambda _: None)) as download:
                 return self._read_sources(download)
 
         try:
-            return cache.remembered("python", key, Sources, fetch)
+            return cache.remembered("python", key, PythonFiles, fetch)
         except DamagedError as error:
             raise CudafitError(f"{self._link.name}: {error}") from None
 
-    def _read_sources(self, download: "Download") -> Sources:
+    def _read_sources(self, download: "Download") -> PythonFiles:
         tree = self._listed(download)
         members = filter(None, (tree.member(path) for path, _ in tree.walk("/") if is_source(path)))
         download.want((m.header_offset, m.header_offset + m.compress_size + _HEAD) for m in members)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cudafit.facts.libraries import family_of
 from cudafit.files.disk import DiskTree
 from cudafit.files.members import LINKER_INPUTS
-from cudafit.files.tree import Kind, Tree
+from cudafit.files.tree import FileKind, Tree
 from cudafit.formats.binary import may_be_binary
 from cudafit.images.sif import SETTINGS, script_variables
 from cudafit.loader.glibc import GlibcSearch
@@ -20,7 +20,7 @@ from cudafit.packages.driver_copies import with_driver_copies
 from cudafit.packages.environment import Environment, environment_at, environment_of
 from cudafit.packages.local import environment_packages
 from cudafit.packages.native import can_run, choose_starts, on_gpu, programs_of, uses_gpu
-from cudafit.packages.site import Contents, Site, Turn, main_arch
+from cudafit.packages.site import Distribution, Priority, Site, main_arch
 
 _MOUNTED = ("proc", "sys", "dev", "run")
 _SITE = re.compile(r"(.*?)(/local)?/lib(?:64)?/python[0-9.t]*/(?:site|dist)-packages/")
@@ -40,7 +40,7 @@ class RootTree(DiskTree):
         super().__init__(root)
         self.unlisted: dict[str, None] = {}
 
-    def children(self, folder: str) -> Iterator[tuple[str, Kind]]:
+    def children(self, folder: str) -> Iterator[tuple[str, FileKind]]:
         try:
             yield from super().children(folder)
         except CudafitError:
@@ -112,7 +112,7 @@ def _binaries(tree: Tree) -> dict[str, Binary]:
 
 def _bare_image(tree: Tree, binaries: dict[str, Binary]) -> Image:
     shell = binaries.get(tree.resolve("/bin/sh") or "")
-    arch = (shell and shell.arch) or main_arch([Contents("", "/", binaries=binaries)])
+    arch = (shell and shell.arch) or main_arch([Distribution("", "/", binaries=binaries)])
     if tree.is_folder(SETTINGS):
         return Image(kind="sif", arch=arch, variables=script_variables(tree, DEFAULT_PATH))
     return Image(kind="root", arch=arch)
@@ -140,7 +140,7 @@ def _prefixes(binaries: dict[str, Binary]) -> list[str]:
 
 def _python(
     tree: Tree, image: Image, binaries: dict[str, Binary], words: list[str], started: list[str]
-) -> tuple[Environment | None, list[Contents], Image]:
+) -> tuple[Environment | None, list[Distribution], Image]:
     """The environment that the image starts. Another stands in only if that has no GPU software."""
     reaching = on_gpu(binaries)
     with_gpu = [
@@ -187,24 +187,24 @@ def _started_environment(
 
 
 def _native_packages(
-    tree: Tree, binaries: dict[str, Binary], started: set[str], pythons: list[Contents]
-) -> list[Contents]:
+    tree: Tree, binaries: dict[str, Binary], started: set[str], pythons: list[Distribution]
+) -> list[Distribution]:
     """Only those that have to do with CUDA; the loader finds the rest as the system's."""
     reaching = on_gpu(binaries)
     wanted = reaching | {p for p, b in binaries.items() if family_of(basename(p))}
     owners = _dpkg_owners(tree, wanted) if wanted else {}
-    packages: dict[str, Contents] = {}
+    packages: dict[str, Distribution] = {}
     for path in sorted(wanted):
         name = owners.get(path) or _place(path, binaries[path])
         package = packages.setdefault(
-            name, Contents(name, "/", kind="deb" if path in owners else "files")
+            name, Distribution(name, "/", kind="deb" if path in owners else "files")
         )
         package.binaries[path] = binaries[path]
     has_main = bool(started & reaching) or uses_gpu(pythons)
     for package in packages.values():
         main = tuple(path for path in package.binaries if path in started & reaching)
         choose_starts(package, main or programs_of(package, reaching))
-        if has_main and not main and package.turn == Turn.FIRST:
+        if has_main and not main and package.priority == Priority.FIRST:
             package.limit = "optional"
     return list(packages.values())
 

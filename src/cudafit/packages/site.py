@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from cudafit.facts.frameworks import Framework, framework_of, frameworks
 from cudafit.facts.libraries import cuda_of_soname, family_of
-from cudafit.facts.windows import Loading, loading_of
+from cudafit.facts.windows import DllLoading, loading_of
 from cudafit.files.tree import Tree
 from cudafit.formats.binary import may_be_binary
 from cudafit.loader.glibc import GlibcSearch
-from cudafit.loader.search import Search
+from cudafit.loader.search import LibrarySearch
 from cudafit.loader.windows import WindowsSearch
-from cudafit.model.artifact import CondaPackage, Origin, Overwritten, PackageKind, Role
+from cudafit.model.artifact import CondaPackage, DirectUrl, Overwritten, PackageKind, Role
 from cudafit.model.binary import Binary, BinaryKind
 from cudafit.model.image import Image
 from cudafit.model.target import Os
@@ -30,7 +30,7 @@ _PYTHON_IN_PATH = re.compile(r"(?:/python3\.|\.cpython-3|\.cp3)([0-9]+)")
 _SKIPPED_FOLDERS = ("__pycache__", ".git")
 
 
-class Turn(IntEnum):
+class Priority(IntEnum):
     """A package is judged on its own only if nothing of an earlier turn uses a GPU."""
 
     FIRST = 0
@@ -39,7 +39,7 @@ class Turn(IntEnum):
 
 
 @dataclass(eq=False)
-class Contents:
+class Distribution:
     """One package. `Package` explains the fields that the two share."""
 
     name: str
@@ -53,14 +53,14 @@ class Contents:
     overwritten: list[Overwritten] = field(default_factory=list)
     starts: tuple[str, ...] | None = None
     """The only files that may be entry points, where its source knows."""
-    turn: Turn = Turn.FIRST
+    priority: Priority = Priority.FIRST
     limit: Role = "essential"
     """The most that a fault in it can matter."""
     conda: CondaPackage | None = None
     repository: str = ""
     requirements: tuple[str, ...] = ()
     installer: str = ""
-    origin: Origin | None = None
+    origin: DirectUrl | None = None
     has_sdist: bool | None = None
     is_asked: bool = False
     """The user is known to have asked for it by name."""
@@ -87,7 +87,7 @@ class Contents:
         return frameworks()[self.framework_name] if self.framework_name else None
 
     @property
-    def on_windows(self) -> Loading | None:
+    def on_windows(self) -> DllLoading | None:
         return loading_of(self.framework_name or self.name) if self.kind == "python" else None
 
     def way_of_loading(self, os: Os) -> Framework | None:
@@ -123,14 +123,14 @@ class Site:
     """Packages that share one tree and one loader. `Artifact` explains the shared fields."""
 
     name: str
-    search: Search
-    packages: list[Contents]
+    search: LibrarySearch
+    packages: list[Distribution]
     installed: bool = False
     python: str | None = None
     """The interpreter's path in the tree."""
     environment: Environment | None = None
     image: Image | None = None
-    unbuilt: list[Contents] = field(default_factory=list)
+    unbuilt: list[Distribution] = field(default_factory=list)
     """The packages that an installer would build from source. They are not in the tree."""
     resolved: bool = False
     asked_python: str | None = None
@@ -176,7 +176,7 @@ class Site:
                 return (3, int(minors.most_common(1)[0][0]))
         return ()
 
-    def required_by(self, package: Contents) -> set[str]:
+    def required_by(self, package: Distribution) -> set[str]:
         """Returns the names of all that a package may need, directly or through others."""
         names = list(package.requires)
         for name in names:
@@ -189,7 +189,7 @@ class Site:
         return {p.name: [name for name in p.requires if name in there] for p in self.packages}
 
     @cached_property
-    def owners(self) -> dict[str, Contents]:
+    def owners(self) -> dict[str, Distribution]:
         return {path: package for package in self.packages for path in package.binaries}
 
     @cached_property
@@ -225,7 +225,7 @@ def _os_of(path: str, binary: Binary) -> Os | None:
     return "linux" if binary.arch or (binary.problem and ".so" in basename(path)) else None
 
 
-def main_os(packages: list[Contents]) -> Os:
+def main_os(packages: list[Distribution]) -> Os:
     """Windows if the wheels' tags say so or, without any, if its binaries are all there is."""
     if tags := [tag for package in packages for tag in package.platforms if tag != "any"]:
         return "windows" if 2 * sum(tag.startswith("win") for tag in tags) > len(tags) else "linux"
@@ -238,14 +238,14 @@ def main_os(packages: list[Contents]) -> Os:
     return "windows" if systems - {None} == {"windows"} else "linux"
 
 
-def main_arch(packages: list[Contents], os: Os = "linux") -> str:
+def main_arch(packages: list[Distribution], os: Os = "linux") -> str:
     """The CPU architecture that most of that system's binaries are for."""
     binaries = (pair for package in packages for pair in package.binaries.items())
     arches = [b.arch for path, b in binaries if b.arch and _os_of(path, b) == os]
     return max(sorted(set(arches), reverse=os == "windows"), key=arches.count, default="x86_64")
 
 
-def search_within(tree: Tree, packages: list[Contents]) -> Search:
+def search_within(tree: Tree, packages: list[Distribution]) -> LibrarySearch:
     """For packages that are not on any machine yet."""
     if main_os(packages) == "windows":
         return WindowsSearch(tree, main_arch(packages, "windows"), system=False)

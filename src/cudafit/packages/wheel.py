@@ -11,7 +11,7 @@ from cudafit.files.zip_reading import Archive, OverlaidTree, Reading, read_zip
 from cudafit.model.text import normalised
 from cudafit.packages.claims import settle_claims
 from cudafit.packages.distributions import described, installed_name, recorded, top_modules
-from cudafit.packages.site import Contents, Site, search_within
+from cudafit.packages.site import Distribution, Site, search_within
 
 
 def wheel_site(path: Path) -> Site:
@@ -58,10 +58,12 @@ def wheels_site(name: str | None, wheels: Iterable[tuple[str, Archive]]) -> Site
     return Site(name, search_within(tree, packages), packages)
 
 
-def _package(tree: OverlaidTree, file_name: str, reading: Reading) -> Contents:
+def _package(tree: OverlaidTree, file_name: str, reading: Reading) -> Distribution:
     tops = {path[1:].partition("/")[0] for path in reading.files}
     infos = sorted(top for top in tops if top.endswith((".dist-info", ".egg-info")))
     packages = (described(tree, "/", info) for info in infos)
-    package = next((package for package in packages if package.version), Contents(file_name, "/"))
+    package = next(
+        (package for package in packages if package.version), Distribution(file_name, "/")
+    )
     package.modules = top_modules(path[1:] for path in reading.files)
     return package

@@ -13,12 +13,12 @@ from cudafit.model.project import Line
 from cudafit.model.text import listing, normalised
 from cudafit.model.versions import leading_version
 from cudafit.projects.documents import items, line_of, mapping, read_yaml, texts
-from cudafit.projects.stack import Conda, Context, Source, Stack, Step
+from cudafit.projects.stack import Conda, Context, DeclaredStack, InstallStep, ProjectFile
 
 _NAME = re.compile(r"(?:.*::)?([\w.-]*)")
 
 
-def ask_conda(stack: Stack, spec: str, line: Line) -> None:
+def ask_conda(stack: DeclaredStack, spec: str, line: Line) -> None:
     stack.conda = stack.conda or Conda()
     # `conda env export` writes name=version=build, which rattler takes only with spaces.
     stack.conda.specs.append(re.sub(r"^([^=<>! ]+) *==?([^=<>!, ]+)=([^= ]+)$", r"\1 \2 \3", spec))
@@ -27,12 +27,12 @@ def ask_conda(stack: Stack, spec: str, line: Line) -> None:
     stack.lines[normalised(_NAME.findall(spec)[0])] = line
 
 
-def _document(source: Source) -> dict[str, Any]:
+def _document(source: ProjectFile) -> dict[str, Any]:
     return mapping(next(iter(read_yaml(source)), None))
 
 
-def read_environment(source: Source, stack: Stack, context: Context) -> None:
-    document, step = _document(source), Step()
+def read_environment(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
+    document, step = _document(source), InstallStep()
     step.wanted.problems = []
     reader = RequirementsFiles(context.session, step.wanted)
     for entry in items(document.get("dependencies")):
@@ -45,8 +45,8 @@ def read_environment(source: Source, stack: Stack, context: Context) -> None:
     stack.add(step)
 
 
-def read_conda_lock(source: Source, stack: Stack, context: Context) -> None:
-    subdir, step = SUBDIRS.get(context.arch, context.arch), Step(dependencies=False)
+def read_conda_lock(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
+    subdir, step = SUBDIRS.get(context.arch, context.arch), InstallStep(dependencies=False)
     packages = [mapping(package) for package in items(_document(source).get("package"))]
     locked = []
     for package in (package for package in packages if package.get("platform") == subdir):
@@ -75,9 +75,9 @@ def read_conda_lock(source: Source, stack: Stack, context: Context) -> None:
     stack.add(step)
 
 
-def read_listing(source: Source, stack: Stack, context: Context) -> None:
+def read_listing(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
     """What `pip list`, `conda list` or collect_env printed."""
-    step = Step(dependencies=False)
+    step = InstallStep(dependencies=False)
     packages = listed_packages(source.text)
     for package in packages:
         line = Line(source.shown, package.line)

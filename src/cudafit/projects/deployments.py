@@ -15,7 +15,7 @@ from cudafit.model.project import Line, Service
 from cudafit.projects.dockerfile import read_dockerfile
 from cudafit.projects.documents import items, line_of, mapping, read_yaml, texts
 from cudafit.projects.instructions import expanded
-from cudafit.projects.stack import Container, Context, Source, Stack, container_of
+from cudafit.projects.stack import Container, Context, DeclaredStack, ProjectFile, container_of
 
 MAX_CONTAINERS = 200
 _MAX_EXTENSIONS = 10
@@ -23,8 +23,8 @@ _DECIDES_A_VERDICT = {"image", "build", "extends", "gpus", "deploy", "runtime", 
 _STEERS_LOADING = re.compile(r"LD_\w+|(PYTHON)?PATH|CUDA_\w+|NVIDIA_(?!API)\w+")
 
 
-def read_deployment(source: Source, context: Context) -> list[Stack]:
-    stacks: list[Stack] = []
+def read_deployment(source: ProjectFile, context: Context) -> list[DeclaredStack]:
+    stacks: list[DeclaredStack] = []
     for document in map(mapping, read_yaml(source)):
         is_compose = "services" in document and "kind" not in document
         for stack in (_services if is_compose else _pods)(source, document, context):
@@ -43,13 +43,15 @@ def read_deployment(source: Source, context: Context) -> list[Stack]:
     return stacks
 
 
-def _blank(source: Source, name: str, line: int) -> Stack:
-    stack = Stack(f"{source.shown} ({name})", Line(source.shown, line), source.path.parent)
+def _blank(source: ProjectFile, name: str, line: int) -> DeclaredStack:
+    stack = DeclaredStack(f"{source.shown} ({name})", Line(source.shown, line), source.path.parent)
     stack.note(source)
     return stack
 
 
-def _services(source: Source, document: dict[str, Any], context: Context) -> Iterator[Stack]:
+def _services(
+    source: ProjectFile, document: dict[str, Any], context: Context
+) -> Iterator[DeclaredStack]:
     variables = context.session.trust.readable(_dotenv(source, context) | dict(os.environ))
 
     def filled(value: object) -> str:
@@ -57,7 +59,7 @@ def _services(source: Source, document: dict[str, Any], context: Context) -> Ite
             return expanded(str(value).replace("$$", "\0"), variables).replace("\0", "$")
 
     override = _override_of(source.path)
-    documents = read_yaml(Source.at(override, context.session)) if override else []
+    documents = read_yaml(ProjectFile.at(override, context.session)) if override else []
     overriding = mapping(next(iter(documents), None), "services")
     for name, given in mapping(document, "services").items():
         stack = _blank(source, name, line_of(name))
@@ -102,7 +104,7 @@ def _override_of(path: Path) -> Path | None:
     return next(filter(Path.is_file, map(path.with_name, names)), None)
 
 
-def _set_variables(stack: Stack, container: Container, variables: dict[str, str]) -> None:
+def _set_variables(stack: DeclaredStack, container: Container, variables: dict[str, str]) -> None:
     """Gives the container those whose values are not withheld. The others seldom matter."""
     for name, value in variables.items():
         try:
@@ -115,17 +117,17 @@ def _set_variables(stack: Stack, container: Container, variables: dict[str, str]
 
 
 def _extended(
-    source: Source,
+    source: ProjectFile,
     document: dict[str, Any],
     service: dict[str, Any],
     context: Context,
-    stack: Stack,
+    stack: DeclaredStack,
 ) -> dict[str, Any]:
     for _ in range(_MAX_EXTENSIONS):
         if not (parent := service.get("extends")):
             break
         if file := mapping(parent).get("file"):
-            stack.note(source := Source.at(source.path.parent / str(file), context.session))
+            stack.note(source := ProjectFile.at(source.path.parent / str(file), context.session))
             document = mapping(next(iter(read_yaml(source)), None))
         inherited = mapping(document, "services", str(mapping(parent).get("service", parent)))
         service = inherited | {key: value for key, value in service.items() if key != "extends"}
@@ -133,8 +135,12 @@ def _extended(
 
 
 def _built(
-    source: Source, stack: Stack, build: dict[str, str], arguments: dict[str, str], context: Context
-) -> Stack:
+    source: ProjectFile,
+    stack: DeclaredStack,
+    build: dict[str, str],
+    arguments: dict[str, str],
+    context: Context,
+) -> DeclaredStack:
     try:
         require_filled(" ".join(build.get(key, "") for key in ("context", "dockerfile", "target")))
     except UntrustedError as error:
@@ -145,7 +151,7 @@ def _built(
     if inline := build.get("dockerfile_inline"):
         recipe = source._replace(text="\n" * source.line("dockerfile_inline").number + inline)
     elif path.is_file():
-        recipe = Source.at(path, context.session)
+        recipe = ProjectFile.at(path, context.session)
     else:
         stack.doubt(stack.start, f"its {path.name} is not in {build.get('context', '.')}")
         return stack
@@ -154,7 +160,7 @@ def _built(
     return built
 
 
-def _dotenv(source: Source, context: Context) -> dict[str, str]:
+def _dotenv(source: ProjectFile, context: Context) -> dict[str, str]:
     path = source.path.absolute().with_name(".env")
     text = read_text(path.as_uri(), context.session, may_be_private=True) if path.is_file() else ""
     pairs = re.findall(r"(?m)^[ \t]*(?:export )?(\w+)=(.*?)(?: +#.*)?\s*$", text)
@@ -177,7 +183,9 @@ def _asks(service: dict[str, Any]) -> bool:
     )
 
 
-def _pods(source: Source, document: dict[str, Any], context: Context) -> Iterator[Stack]:
+def _pods(
+    source: ProjectFile, document: dict[str, Any], context: Context
+) -> Iterator[DeclaredStack]:
     for owner, pod in _pod_specs(document, ""):
         for key in ("containers", "initContainers"):
             for container in map(mapping, items(pod.get(key))):

@@ -15,19 +15,19 @@ from cudafit.index.trust import UntrustedError, as_written
 from cudafit.index.urls import BadUrlError
 from cudafit.model.errors import CudafitError
 from cudafit.model.logins import without_secrets
-from cudafit.model.project import Form, Gap, Line, Sway
+from cudafit.model.project import Form, Gap, Line, Uncertainty
 from cudafit.model.text import shortened
 from cudafit.projects.folders import holds_binaries, is_binary
-from cudafit.projects.installers import Call, UnreadError, install
+from cudafit.projects.installers import InstallerCall, UnreadError, install
 from cudafit.projects.instructions import (
-    Command,
     Instruction,
+    ShellCommand,
     TooLongError,
     commands,
     expanded,
     instructions,
 )
-from cudafit.projects.stack import Container, Context, Source, Stack, container_of
+from cudafit.projects.stack import Container, Context, DeclaredStack, ProjectFile, container_of
 
 MAX_STAGES = 200
 _MAX_FILLED_IN = 1 << 20
@@ -53,12 +53,12 @@ _LISTS_PACKAGES = re.compile(r"requirements|constraints|pyproject|environment\.y
 
 @dataclass
 class _Stage:
-    stack: Stack
+    stack: DeclaredStack
     container: Container
     variables: dict[str, str] = field(default_factory=dict)
     """With the arguments, which the image does not keep."""
     folder: str = "/"
-    copies: list[tuple[str, Source | Path]] = field(default_factory=list)
+    copies: list[tuple[str, ProjectFile | Path]] = field(default_factory=list)
     installs_at: list[str] = field(default_factory=list)
 
     def forked(self) -> "_Stage":
@@ -74,12 +74,12 @@ class _Stage:
 
 
 def read_dockerfile(
-    source: Source,
-    stack: Stack,
+    source: ProjectFile,
+    stack: DeclaredStack,
     context: Context,
     arguments: Mapping[str, str] | None = None,
     target: str = "",
-) -> Stack:
+) -> DeclaredStack:
     """The last stage, or `target`. `stack.folder` is the build's context."""
     stack.note(source)
     arch = _ARCHES.get(context.arch, context.arch)
@@ -96,7 +96,7 @@ def read_dockerfile(
 
 class _Reader:
     def __init__(
-        self, source: Source, stack: Stack, context: Context, given: dict[str, str]
+        self, source: ProjectFile, stack: DeclaredStack, context: Context, given: dict[str, str]
     ) -> None:
         self.stages: dict[str, _Stage] = {}
         self.stage: _Stage | None = None
@@ -158,11 +158,11 @@ class _Reader:
         holding = (n for n in range(at.first, at.last + 1) if name in self._lines[n - 1])
         return Line(shown, next(holding, at.first), token)
 
-    def _doubt(self, stage: _Stage, why: str, sway: Sway) -> None:
+    def _doubt(self, stage: _Stage, why: str, uncertainty: Uncertainty) -> None:
         text = without_secrets(self._written)
         shown = shortened(" ".join(text.replace("${?}", "$(...)").split()), 70)
         line = self._locate(next(iter(text.split()), ""))
-        stage.stack.doubt(line, f"`{shown}` was not followed: {why}", sway)
+        stage.stack.doubt(line, f"`{shown}` was not followed: {why}", uncertainty)
 
     def _from(self, text: str) -> None:
         words = [
@@ -258,10 +258,10 @@ class _Reader:
             stack.lines |= theirs.lines
             stack.texts |= theirs.texts
         stack.gaps += [
-            Gap(gap.line, gap.summary, gap.sway if is_environment else "open")
+            Gap(gap.line, gap.summary, gap.uncertainty if is_environment else "open")
             for gap in theirs.gaps
             if gap not in stack.gaps
-            and gap.sway != "nothing"
+            and gap.uncertainty != "nothing"
             and (is_environment or "compiles" in gap.summary)
         ]
         for path in paths:
@@ -313,7 +313,7 @@ class _Reader:
             else:
                 self._command(stage, command._replace(words=words), variables | own)
 
-    def _command(self, stage: _Stage, command: Command, variables: dict[str, str]) -> None:
+    def _command(self, stage: _Stage, command: ShellCommand, variables: dict[str, str]) -> None:
         words, stack = command.words, stage.stack
         text, before = " ".join(words), dict(variables)
         changed = list(command.writes)
@@ -324,11 +324,11 @@ class _Reader:
         trial = stage.forked() if command.is_conditional else stage
         count = _size(trial.stack)
 
-        def find(path: str) -> Source | Path | None:
+        def find(path: str) -> ProjectFile | Path | None:
             return _copied_to(stage, self._inside(stage, path))
 
         try:
-            call = Call(trial.stack, self._context, variables, find, self._locate)
+            call = InstallerCall(trial.stack, self._context, variables, find, self._locate)
             if not install(words, call):
                 self._other(stage, command)
         except (UnreadError, UntrustedError, BadUrlError) as error:
@@ -342,13 +342,13 @@ class _Reader:
             # What this line pins stands, whatever an earlier one may have installed.
             stack.gaps = [
                 Gap(gap.line, gap.summary, "unpinned")
-                if gap.sway == "everything" and not _concerns_a_list(gap)
+                if gap.uncertainty == "everything" and not _concerns_a_list(gap)
                 else gap
                 for gap in stack.gaps
             ]
         stage.container.system_packages = trial.container.system_packages
 
-    def _other(self, stage: _Stage, command: Command) -> None:
+    def _other(self, stage: _Stage, command: ShellCommand) -> None:
         words, program = command.words, command.words[0].rpartition("/")[2]
         text = " ".join(words)
         if re.search(r"\b(venv|virtualenv)\b", " ".join(words[:3])) and program not in (
@@ -378,7 +378,7 @@ def _concerns_a_list(gap: Gap) -> bool:
     return gap.summary.endswith(_CHANGES_A_LIST) or bool(_LISTS_PACKAGES.search(gap.summary))
 
 
-def _size(stack: Stack) -> tuple[int, int]:
+def _size(stack: DeclaredStack) -> tuple[int, int]:
     asking = sum(bool(s.wanted.requirements or s.locked or s.removes) for s in stack.steps)
     return asking, len(stack.conda.specs) if stack.conda else 0
 
@@ -396,7 +396,7 @@ def _words(text: str) -> list[str]:
     return shlex.split(text)
 
 
-def _copied_to(stage: _Stage, path: str) -> Source | Path | None:
+def _copied_to(stage: _Stage, path: str) -> ProjectFile | Path | None:
     folders = []
     for place, origin in reversed(stage.copies):
         if place == path or (isinstance(origin, Path) and fnmatchcase(place, path)):

@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 from cudafit.model.errors import CudafitError
-from cudafit.projects.stack import Source
+from cudafit.projects.stack import ProjectFile
 
 MAX_DEPTH = 64
 MAX_ALIASES = 1000
@@ -36,7 +36,7 @@ def texts(value: object) -> list[str]:
     return [item for item in items(value) if isinstance(item, str)]
 
 
-def read_yaml(source: Source) -> list[Any]:
+def read_yaml(source: ProjectFile) -> list[Any]:
     """Each of the file's documents."""
     builder = _Builder()
     try:

@@ -19,7 +19,14 @@ from cudafit.projects.conda import ask_conda
 from cudafit.projects.folders import cuda_source
 from cudafit.projects.formats import Format, format_of
 from cudafit.projects.manifests import pinned_python, read_manifest
-from cudafit.projects.stack import Choice, Conda, Context, Source, Stack, Step
+from cudafit.projects.stack import (
+    Conda,
+    Context,
+    DeclaredStack,
+    ExtrasAndGroups,
+    InstallStep,
+    ProjectFile,
+)
 
 _SHORT = {"-r": "requirement", "-c": "constraint", "-e": "editable", "-i": "index-url"}
 _SHORT |= {"-f": "find-links", "-t": "target", "-C": "config-settings", "-p": "python"}
@@ -44,21 +51,21 @@ class UnreadError(Exception):
 
 
 @dataclass
-class Call:
+class InstallerCall:
     """A command, and the place where it runs."""
 
-    stack: Stack
+    stack: DeclaredStack
     context: Context
     variables: dict[str, str]
-    find: Callable[[str], Source | Path | None]
+    find: Callable[[str], ProjectFile | Path | None]
     """From a path in the image to the file or folder that was copied there."""
     locate: Callable[[str, Form], Line]
 
-    def source(self, name: str) -> Source:
+    def source(self, name: str) -> ProjectFile:
         found = self.find(name)
         if isinstance(found, Path) and found.is_file():
-            return Source.at(found, self.context.session)
-        if isinstance(found, Source):
+            return ProjectFile.at(found, self.context.session)
+        if isinstance(found, ProjectFile):
             return found
         raise UnreadError(f"{name} is not among the files that it copies")
 
@@ -71,7 +78,7 @@ class Call:
     def filled(self, urls: str) -> str:
         return " ".join(map(self.context.session.trust.filled, urls.split()))
 
-    def take(self, source: Source, kind: Format, choice: Choice) -> None:
+    def take(self, source: ProjectFile, kind: Format, choice: ExtrasAndGroups) -> None:
         before = len(self.stack.steps)
         read_manifest(source, kind, self.stack, self.context._replace(choice=choice))
         self.stack.offered = {}
@@ -110,7 +117,7 @@ class _Arguments:
         return {name: " ".join(self(name)) for name, _ in self._options}
 
 
-def install(words: list[str], call: Call) -> bool:
+def install(words: list[str], call: InstallerCall) -> bool:
     """False if the command is no installer's."""
     program = words[0].rpartition("/")[2]
     if re.fullmatch(r"python[0-9.]*", program) and "-m" in words[1:-1]:
@@ -135,11 +142,11 @@ def _known(words: Sequence[str]) -> None:
         )
 
 
-def _pip(words: list[str], call: Call, is_uv: bool = False) -> None:
+def _pip(words: list[str], call: InstallerCall, is_uv: bool = False) -> None:
     arguments = _Arguments(words, _SHORT)
     verb, *names = arguments.plain or [""]
     if verb == "uninstall":
-        call.stack.add(Step(removes=tuple(map(normalised, names))))
+        call.stack.add(InstallStep(removes=tuple(map(normalised, names))))
     elif verb == "config" and len(names) == 3 and names[0] == "set":
         call.variables[f"PIP_{names[1].partition('.')[2].upper().replace('-', '_')}"] = names[2]
     elif verb in ("install", "sync"):
@@ -152,13 +159,13 @@ def _pip(words: list[str], call: Call, is_uv: bool = False) -> None:
 
 
 def _pip_install(
-    arguments: _Arguments, names: list[str], lists: list[str], call: Call, is_uv: bool
+    arguments: _Arguments, names: list[str], lists: list[str], call: InstallerCall, is_uv: bool
 ) -> None:
     arguments.fill(_URL_OPTIONS, call.filled)
     options = arguments.joined()
     names = list(map(call.context.session.trust.filled_requirement, names))
     _known([*names, *lists, *arguments(*_URL_OPTIONS, "torch-backend")])
-    step = Step(dependencies="no-deps" not in options, is_uv=is_uv)
+    step = InstallStep(dependencies="no-deps" not in options, is_uv=is_uv)
     step.upgrades = bool(arguments("upgrade", "force-reinstall", "ignore-installed", "reinstall"))
     wanted = step.wanted
     wanted.problems = []
@@ -173,7 +180,9 @@ def _pip_install(
     for name in lists:
         source = call.source(name)
         if (kind := format_of(source.path.name, source.text)) in ("pyproject", "wheel-lock"):
-            call.take(source, kind or "pyproject", Choice(tuple(arguments("extra")), (), False))
+            call.take(
+                source, kind or "pyproject", ExtrasAndGroups(tuple(arguments("extra")), (), False)
+            )
         else:
             reader.read(source.url, source.text)
     for source in map(call.source, arguments("constraint", "constraints")):
@@ -189,14 +198,14 @@ def _pip_install(
     call.stack.add(step)
 
 
-def _ask(text: str, step: Step, call: Call) -> None:
+def _ask(text: str, step: InstallStep, call: InstallerCall) -> None:
     path, _, extras = text.rstrip("]").partition("[")
     is_local = "://" not in text and re.match(r"[./~]|[^=<>@;]*(/|\.whl$)", path)
     found = call.find(path) if is_local else None
     if is_local and not isinstance(found, Path):
         raise UnreadError(f"{path} is not among the files that it copies")
     if isinstance(found, Path) and found.is_dir():
-        choice = Choice(tuple(filter(None, map(str.strip, extras.split(",")))), (), False)
+        choice = ExtrasAndGroups(tuple(filter(None, map(str.strip, extras.split(",")))), (), False)
         before = len(call.stack.steps)
         _own_project(path, call, choice if step.dependencies else None)
         # The flags of the command hold for the project's dependencies too.
@@ -211,29 +220,31 @@ def _ask(text: str, step: Step, call: Call) -> None:
         step.wanted.ask(requirement, call.locate(text, "shell"))
 
 
-def _own_project(path: str, call: Call, choice: Choice | None, locks: Sequence[str] = ()) -> None:
+def _own_project(
+    path: str, call: InstallerCall, choice: ExtrasAndGroups | None, locks: Sequence[str] = ()
+) -> None:
     names = [*locks, "pyproject.toml", "setup.py", "setup.cfg"]
     found = (call.find(f"{path}/{name}") for name in names)
     if not (file := next((f for f in found if isinstance(f, Path) and f.is_file()), None)):
         raise UnreadError(f"no project is among the files that it copies to {path}")
-    source = Source.at(file, call.context.session)
+    source = ProjectFile.at(file, call.context.session)
     if choice is not None:
         call.take(source, format_of(file.name, source.text) or "pyproject", choice)
     if kernels := cuda_source(file.parent):
         call.stack.doubt(call.locate(path, "fixed"), f"it compiles {kernels} and its like")
 
 
-def _choice(arguments: _Arguments) -> Choice:
+def _choice(arguments: _Arguments) -> ExtrasAndGroups:
     def listed(*names: str) -> Iterator[str]:
         return (name for value in arguments(*names) for name in re.split("[ ,]+", value))
 
     extras = (*listed("extra", "extras", "environment"), *["*"] * len(arguments("all-extras")))
     groups = (*listed("group", "with", "only-group"), *["*"] * len(arguments("all-groups")))
     fewer = arguments("no-dev", "no-default-groups", "only", "without", "only-group")
-    return Choice(extras, groups, not fewer)
+    return ExtrasAndGroups(extras, groups, not fewer)
 
 
-def _uv(words: list[str], call: Call) -> None:
+def _uv(words: list[str], call: InstallerCall) -> None:
     arguments = _Arguments(words, _SHORT)
     verb = next(iter(arguments.plain), "")
     stack = call.stack
@@ -255,8 +266,8 @@ def _uv(words: list[str], call: Call) -> None:
         stack.container.is_isolated |= not arguments("system-site-packages")
 
 
-def _project_tool(*locks: str) -> Callable[[list[str], Call], None]:
-    def run(words: list[str], call: Call) -> None:
+def _project_tool(*locks: str) -> Callable[[list[str], InstallerCall], None]:
+    def run(words: list[str], call: InstallerCall) -> None:
         arguments = _Arguments(words, _SHORT | {"-e": "environment"})
         if arguments.plain[:1] in (["install"], ["sync"]):
             call.context = call.context._replace(takes_lock_as_it_is=bool(arguments("frozen")))
@@ -267,7 +278,7 @@ def _project_tool(*locks: str) -> Callable[[list[str], Call], None]:
     return run
 
 
-def _conda(words: list[str], call: Call) -> None:
+def _conda(words: list[str], call: InstallerCall) -> None:
     arguments, stack = _Arguments(words, _CONDA_SHORT), call.stack
     verb, *specs = [word for word in arguments.plain if word != "env"] or [""]
     if verb == "run":
@@ -285,7 +296,7 @@ def _conda(words: list[str], call: Call) -> None:
                 "conda-lock",
                 "listing",
             ):
-                call.take(source, kind or "environment", Choice())
+                call.take(source, kind or "environment", ExtrasAndGroups())
             else:
                 stack.note(source)
                 specs += re.findall(r"(?m)^[\w][^#\r\n]*", source.text)
@@ -295,7 +306,7 @@ def _conda(words: list[str], call: Call) -> None:
             stack.conda.channels[:0] = arguments("channel")
 
 
-def _system(words: list[str], call: Call) -> None:
+def _system(words: list[str], call: InstallerCall) -> None:
     names = [word for word in words if not word.startswith("-")]
     stack = call.stack
     if stack.container and {"install", "add"}.intersection(names):
@@ -313,7 +324,7 @@ def _system(words: list[str], call: Call) -> None:
                 stack.doubt(call.locate(name, "fixed"), why, "libraries")
 
 
-_INSTALLERS: dict[str, Callable[[list[str], Call], None]] = {
+_INSTALLERS: dict[str, Callable[[list[str], InstallerCall], None]] = {
     r"pip[0-9.]*": _pip,
     "uv": _uv,
     "poetry": _project_tool("poetry.lock"),

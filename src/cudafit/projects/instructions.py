@@ -35,7 +35,7 @@ class Instruction(NamedTuple):
     """Its here-documents."""
 
 
-class Command(NamedTuple):
+class ShellCommand(NamedTuple):
     words: list[str]
     variables: dict[str, str]
     """Those that are set before its name."""
@@ -117,7 +117,7 @@ def _trimmed(value: str, sign: str, word: str) -> str:
     return value
 
 
-def commands(script: str) -> Iterator[Command]:
+def commands(script: str) -> Iterator[ShellCommand]:
     """Variables are left as they stand. Raises ValueError if a quotation mark is not closed."""
     script = _SUBSTITUTION.sub(lambda _: UNKNOWN, script.replace("\\\n", ""))
     script = re.sub(r"(?m)(^|\s)#.*|(?<=\s)[0-9]?>&[0-9]|(?<=\s)[0-9](?=>)", " ", script)
@@ -142,5 +142,7 @@ def commands(script: str) -> Iterator[Command]:
                 variables[setting[1]] = setting[2]
                 del words[0]
             if (words or variables) and not set(words[:1]) & {*_OPENERS, *_CLOSERS}:
-                yield Command(words, variables, depth > 0 or joint == "||", writes, joint == "|")
+                yield ShellCommand(
+                    words, variables, depth > 0 or joint == "||", writes, joint == "|"
+                )
             words, writes, joint = [], [], token.strip()

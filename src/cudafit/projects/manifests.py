@@ -9,11 +9,11 @@ from typing import Any
 from cudafit.index.locks import locked_files, read_lock
 from cudafit.index.requirements import RequirementsFiles
 from cudafit.model.errors import CudafitError, naming
-from cudafit.model.project import Line, Sway
+from cudafit.model.project import Line, Uncertainty
 from cudafit.model.text import listing, normalised
 from cudafit.model.versions import leading_version
 from cudafit.projects.formats import LOCKS, Format
-from cudafit.projects.stack import Context, Source, Stack, Step
+from cudafit.projects.stack import Context, DeclaredStack, InstallStep, ProjectFile
 from cudafit.projects.stale_locks import differences
 
 _MANIFESTS = {
@@ -35,7 +35,9 @@ def manifest_beside(lock: Path, kind: Format) -> Path | None:
     return next(filter(Path.is_file, paths), None)
 
 
-def read_manifest(source: Source, kind: Format, stack: Stack, context: Context) -> None:
+def read_manifest(
+    source: ProjectFile, kind: Format, stack: DeclaredStack, context: Context
+) -> None:
     stack.note(source)
     if kind not in LOCKS:
         _reader(kind)(source, stack, context)
@@ -47,11 +49,13 @@ def read_manifest(source: Source, kind: Format, stack: Stack, context: Context) 
         read_poetry_lock(source, stack, context, declared)
     else:
         _reader(kind)(source, stack, context)
-    own = Stack("", stack.start, stack.folder, steps=stack.steps[before:], conda=stack.conda)
+    own = DeclaredStack(
+        "", stack.start, stack.folder, steps=stack.steps[before:], conda=stack.conda
+    )
     if found := listing(dict.fromkeys(differences(source, kind, own, declared)), most=2):
         why = f"{source.shown} is older than {next(iter(declared.texts))}: {found}"
-        sway: Sway = "nothing" if context.takes_lock_as_it_is else "everything"
-        stack.doubt(Line(source.shown), f"{why}; lock the project again", sway)
+        uncertainty: Uncertainty = "nothing" if context.takes_lock_as_it_is else "everything"
+        stack.doubt(Line(source.shown), f"{why}; lock the project again", uncertainty)
     # The line to change is the manifest's, not the lock's.
     stack.lines = declared.lines or stack.lines
     stack.texts |= declared.texts
@@ -65,8 +69,10 @@ def pinned_python(folder: Path) -> tuple[int, ...]:
     return leading_version(found[0]) if (found := re.search(r"\b3\.[0-9]+", text)) else ()
 
 
-def _declared_beside(source: Source, kind: Format, stack: Stack, context: Context) -> Stack:
-    declared = Stack("", stack.start, stack.folder)
+def _declared_beside(
+    source: ProjectFile, kind: Format, stack: DeclaredStack, context: Context
+) -> DeclaredStack:
+    declared = DeclaredStack("", stack.start, stack.folder)
     is_its_own = source.url.startswith("file:") and not source.path.name.startswith("pylock.")
     if is_its_own and (path := manifest_beside(source.path, kind)):
         own: Format = (
@@ -76,17 +82,17 @@ def _declared_beside(source: Source, kind: Format, stack: Stack, context: Contex
             if path.stem == "pixi"
             else "environment"
         )
-        read_manifest(Source.at(path, context.session), own, declared, context)
+        read_manifest(ProjectFile.at(path, context.session), own, declared, context)
     return declared
 
 
-def _reader(kind: Format) -> Callable[[Source, Stack, Context], None]:
+def _reader(kind: Format) -> Callable[[ProjectFile, DeclaredStack, Context], None]:
     """Each format's parser is imported only for its own files."""
     if kind in ("requirements", "wheel-lock", "pyproject"):
         return {"requirements": _requirements, "wheel-lock": _wheel_lock}.get(kind, _pyproject)
     from cudafit.projects import conda, pixi, poetry, pyproject, setup
 
-    readers: dict[Format, Callable[[Source, Stack, Context], None]] = {
+    readers: dict[Format, Callable[[ProjectFile, DeclaredStack, Context], None]] = {
         "script": pyproject.read_script,
         "setup": setup.read_setup,
         "pipfile": poetry.read_pipfile,
@@ -101,7 +107,7 @@ def _reader(kind: Format) -> Callable[[Source, Stack, Context], None]:
     return readers[kind]
 
 
-def _pyproject(source: Source, stack: Stack, context: Context) -> None:
+def _pyproject(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
     from cudafit.projects.pyproject import read_pyproject
 
     if re.search(r"(?m)^\[tool\.pixi\b", source.text):
@@ -109,8 +115,8 @@ def _pyproject(source: Source, stack: Stack, context: Context) -> None:
     read_pyproject(source, stack, context)
 
 
-def _requirements(source: Source, stack: Stack, context: Context) -> None:
-    step = Step()
+def _requirements(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
+    step = InstallStep()
     step.wanted.problems = None if stack.is_strict else []
     RequirementsFiles(context.session, step.wanted).read(source.url, _PROMPT.sub("", source.text))
     step.wanted.texts[source.shown] = source.text
@@ -119,22 +125,22 @@ def _requirements(source: Source, stack: Stack, context: Context) -> None:
     stack.add(step)
 
 
-def _wheel_lock(source: Source, stack: Stack, context: Context) -> None:
+def _wheel_lock(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
     choice = context.choice
     defaults = _default_groups(source, context) if choice.default_groups else None
     with naming(source.shown):
         lock = read_lock(source.text, choice.extras, choice.groups, defaults)
     stack.requires_python = lock.requires_python
-    stack.steps.append(Step(locked=partial(locked_files, lock, source.path.parent)))
+    stack.steps.append(InstallStep(locked=partial(locked_files, lock, source.path.parent)))
     number, position = 1, 0
     for match in re.finditer(r'(?m)^name = "([\w.-]+)"', source.text):
         number, position = number + source.text.count("\n", position, match.start()), match.start()
         stack.lines.setdefault(normalised(match[1]), Line(source.shown, number))
 
 
-def _default_groups(lock: Source, context: Context) -> list[str]:
+def _default_groups(lock: ProjectFile, context: Context) -> list[str]:
     """Returns the groups that `uv sync` takes unasked, which the manifest beside a lock names."""
     path = manifest_beside(lock.path, "wheel-lock") if lock.url.startswith("file:") else None
-    table = Source.at(path, context.session).toml(dict[str, Any]) if path else {}
+    table = ProjectFile.at(path, context.session).toml(dict[str, Any]) if path else {}
     named = table.get("tool", {}).get("uv", {}).get("default-groups", ["dev"])
     return ["*"] if named == "all" else [normalised(str(name)) for name in named]

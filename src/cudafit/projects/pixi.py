@@ -17,7 +17,7 @@ from cudafit.model.text import normalised, shortened
 from cudafit.model.versions import leading_version
 from cudafit.projects.conda import ask_conda
 from cudafit.projects.documents import items, mapping, read_yaml, texts
-from cudafit.projects.stack import Conda, Context, Source, Stack, Step
+from cudafit.projects.stack import Conda, Context, DeclaredStack, InstallStep, ProjectFile
 
 
 class _Dependency(Struct):
@@ -41,7 +41,7 @@ class _Feature(Struct, rename="kebab"):
     target: dict[str, "_Feature"] = {}
 
 
-def read_pixi(source: Source, stack: Stack, context: Context) -> None:
+def read_pixi(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
     table = source.toml(dict[str, Any])
     table = mapping(table, "tool", "pixi") or table
     top = {**mapping(table, "project"), **mapping(table, "workspace"), **table}
@@ -61,8 +61,8 @@ def read_pixi(source: Source, stack: Stack, context: Context) -> None:
         _take(source, features, stack, SUBDIRS.get(context.arch, context.arch))
 
 
-def _take(source: Source, features: list[_Feature], stack: Stack, subdir: str) -> None:
-    step, stack.conda = Step(is_uv=True), Conda(cuda=())
+def _take(source: ProjectFile, features: list[_Feature], stack: DeclaredStack, subdir: str) -> None:
+    step, stack.conda = InstallStep(is_uv=True), Conda(cuda=())
     conda = stack.conda
     for feature in features:
         conda.channels += [str(mapping(c).get("channel", c)) for c in feature.channels]
@@ -93,11 +93,11 @@ def _take(source: Source, features: list[_Feature], stack: Stack, subdir: str) -
     stack.add(step)
 
 
-def _line(source: Source, name: str) -> Line:
+def _line(source: ProjectFile, name: str) -> Line:
     return source.line(name, pattern=rf"""^["']?{re.escape(name)}["']? *=""")
 
 
-def _ask_wheel(source: Source, name: str, given: _Dependency, step: Step) -> None:
+def _ask_wheel(source: ProjectFile, name: str, given: _Dependency, step: InstallStep) -> None:
     if given.path in (".", "./"):
         return  # the project itself, whose own tables are read as well
     extras = f"[{','.join(given.extras)}]" if given.extras else ""
@@ -111,11 +111,11 @@ def _ask_wheel(source: Source, name: str, given: _Dependency, step: Step) -> Non
     step.wanted.ask(requirement, _line(source, name))
 
 
-def read_pixi_lock(source: Source, stack: Stack, context: Context) -> None:
+def read_pixi_lock(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
     environments, subdir = _environments(source), SUBDIRS.get(context.arch, context.arch)
     names = {normalised(name): name for name in environments}
     chosen = next((names[n] for n in (*context.choice.extras, "default") if n in names), "")
-    stack.conda, step = Conda(locked=[]), Step(dependencies=False)
+    stack.conda, step = Conda(locked=[]), InstallStep(dependencies=False)
     locked = []
     for name, environment in environments.items():
         platforms = [p for p in environment.platforms() if str(p.subdir) == subdir]
@@ -151,7 +151,7 @@ def read_pixi_lock(source: Source, stack: Stack, context: Context) -> None:
     stack.add(step)
 
 
-def _environments(source: Source) -> dict[str, Any]:
+def _environments(source: ProjectFile) -> dict[str, Any]:
     from rattler import LockFile
 
     read_yaml(source)  # for its limits

@@ -7,13 +7,13 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
-from cudafit.index.requirements import Wanted, parse_requirement
+from cudafit.index.requirements import InstallRequest, parse_requirement
 from cudafit.index.settings import Settings
 from cudafit.index.urls import as_url
 from cudafit.model.errors import CudafitError
 from cudafit.model.text import normalised
 from cudafit.model.versions import dotted, leading_version
-from cudafit.projects.stack import Choice, Context, Source, Stack, Step
+from cudafit.projects.stack import Context, DeclaredStack, ExtrasAndGroups, InstallStep, ProjectFile
 
 
 class _Dependency(Struct):
@@ -95,7 +95,12 @@ def specifier_of(constraint: str) -> str:
 
 
 def take_tables(
-    source: Source, table: Any, choice: Choice, stack: Stack, wanted: Wanted, only_sources: bool
+    source: ProjectFile,
+    table: Any,
+    choice: ExtrasAndGroups,
+    stack: DeclaredStack,
+    wanted: InstallRequest,
+    only_sources: bool,
 ) -> None:
     """`only_sources`: [project] lists the dependencies, and Poetry's table only places them."""
     tables = source.toml(_Tables, table)
@@ -125,8 +130,8 @@ def take_tables(
                 _take(source, name, one, indexes.get(one.source), wanted, is_new)
 
 
-def read_pipfile(source: Source, stack: Stack, context: Context) -> None:
-    file, step = source.toml(_Pipfile), Step()
+def read_pipfile(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
+    file, step = source.toml(_Pipfile), InstallStep()
     indexes = {index.name: index.url for index in file.source}
     stack.python = leading_version(file.requires.get("python_version", "")) or stack.python
     for name, given in file.packages.items():
@@ -146,11 +151,11 @@ def _each(given: str | _Dependency | list[_Dependency]) -> list[_Dependency]:
 
 
 def _take(
-    source: Source,
+    source: ProjectFile,
     name: str,
     given: _Dependency,
     index: str | None,
-    wanted: Wanted,
+    wanted: InstallRequest,
     is_new: bool = True,
 ) -> None:
     requirement = _requirement(source, name, given)
@@ -183,7 +188,7 @@ def _marker(given: _Dependency) -> str:
     return " and ".join([*parts, *([f"({given.markers})"] if given.markers else [])])
 
 
-def _requirement(source: Source, name: str, given: _Dependency) -> Requirement:
+def _requirement(source: ProjectFile, name: str, given: _Dependency) -> Requirement:
     extras = f"[{','.join(given.extras)}]" if given.extras else ""
     url = f"git+{given.git}" if given.git else given.url
     url = url or (given.path and as_url(given.path, source.path.parent))
@@ -200,9 +205,11 @@ def _requirement(source: Source, name: str, given: _Dependency) -> Requirement:
     return requirement
 
 
-def read_poetry_lock(source: Source, stack: Stack, context: Context, declared: Stack) -> None:
+def read_poetry_lock(
+    source: ProjectFile, stack: DeclaredStack, context: Context, declared: DeclaredStack
+) -> None:
     """`declared` is what the pyproject.toml beside it asks for, if there is one."""
-    lock, step = source.toml(_Lock), Step(dependencies=False, has_rivals=True)
+    lock, step = source.toml(_Lock), InstallStep(dependencies=False, has_rivals=True)
     stack.requires_python = specifier_of(str(lock.metadata.get("python-versions", "")))
     roots = [r for earlier in declared.steps for r in earlier.wanted.requirements]
     markers = _markers(lock, roots)
@@ -229,7 +236,7 @@ def read_poetry_lock(source: Source, stack: Stack, context: Context, declared: S
     stack.add(step)
 
 
-def _for_extras(marker: str, choice: Choice) -> str:
+def _for_extras(marker: str, choice: ExtrasAndGroups) -> str:
     """With each comparison of `extra` settled."""
 
     def settled(match: re.Match[str]) -> str:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from cudafit.index.platform import Platform
-from cudafit.index.requirements import RequirementsFiles, Wanted, parse_requirement
+from cudafit.index.requirements import InstallRequest, RequirementsFiles, parse_requirement
 from cudafit.index.settings import Settings, named_indexes, uv_settings
 from cudafit.index.urls import as_url
 from cudafit.model.errors import CudafitError
@@ -20,7 +20,7 @@ from cudafit.model.text import normalised
 from cudafit.projects import poetry
 from cudafit.projects.folders import cuda_source
 from cudafit.projects.setup import read_setup
-from cudafit.projects.stack import Choice, Context, Source, Stack, Step
+from cudafit.projects.stack import Context, DeclaredStack, ExtrasAndGroups, InstallStep, ProjectFile
 
 _SCRIPT = re.compile(r"^# /// script\s*$\n((?:#(?: .*)?\r?\n)+?)# ///\s*$", re.MULTILINE)
 _MAX_MEMBERS = 200
@@ -58,19 +58,19 @@ class Pyproject(Struct, rename="kebab"):
     tool: dict[str, dict[str, Any]] = {}
 
 
-def read_pyproject(source: Source, stack: Stack, context: Context) -> None:
+def read_pyproject(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
     _read(source, source.toml(Pyproject), stack, context)
 
 
-def read_script(source: Source, stack: Stack, context: Context) -> None:
+def read_script(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
     if not (block := _SCRIPT.search(source.text)):
         raise CudafitError(f"{source.shown}: its `# /// script` block is not closed by `# ///`")
     table = source._replace(text=re.sub(r"(?m)^# ?", "", block[1])).toml(dict[str, Any])
     _read(source, source.toml(Pyproject, {"project": table, **table}), stack, context)
 
 
-def _read(source: Source, file: Pyproject, stack: Stack, context: Context) -> None:
-    step = Step(is_uv="uv" in file.tool)
+def _read(source: ProjectFile, file: Pyproject, stack: DeclaredStack, context: Context) -> None:
+    step = InstallStep(is_uv="uv" in file.tool)
     step.wanted.settings = uv_settings(file.tool.get("uv", {}), source.path)
     stack.requires_python = file.project.requires_python or stack.requires_python
     _Reader(stack, step.wanted, context).take(source, file, context.choice, is_top=True)
@@ -80,14 +80,16 @@ def _read(source: Source, file: Pyproject, stack: Stack, context: Context) -> No
 class _Reader:
     """Follows a project to the folders and workspace members that it depends on."""
 
-    def __init__(self, stack: Stack, wanted: Wanted, context: Context) -> None:
+    def __init__(self, stack: DeclaredStack, wanted: InstallRequest, context: Context) -> None:
         self._stack, self._wanted, self._context = stack, wanted, context
         self._seen: set[tuple[str, tuple[str, ...]]] = set()
         self._members: dict[str, Path] = {}
         self._sources: dict[str, tuple[Path, list[_UvSource]]] = {}
         self._indexes: dict[str, str] = {}
 
-    def take(self, source: Source, file: Pyproject, choice: Choice, is_top: bool = False) -> None:
+    def take(
+        self, source: ProjectFile, file: Pyproject, choice: ExtrasAndGroups, is_top: bool = False
+    ) -> None:
         if (source.url, choice.extras) in self._seen or len(self._seen) > _MAX_MEMBERS:
             return
         self._seen.add((source.url, choice.extras))
@@ -113,7 +115,7 @@ class _Reader:
             }
         self._take_the_rest(source, file, choice)
 
-    def _learn(self, source: Source, file: Pyproject, uv: _Uv) -> None:
+    def _learn(self, source: ProjectFile, file: Pyproject, uv: _Uv) -> None:
         folder = source.path.parent
         named = named_indexes(file.tool.get("uv", {}), source.path)
         self._indexes = named | self._indexes
@@ -125,10 +127,10 @@ class _Reader:
         for pattern in uv.workspace.get("members", ()):
             paths = [] if Path(pattern).is_absolute() else folder.glob(f"{pattern}/pyproject.toml")
             for path in sorted(paths)[:_MAX_MEMBERS]:
-                member = Source.at(path, self._context.session).toml(Pyproject)
+                member = ProjectFile.at(path, self._context.session).toml(Pyproject)
                 self._members[normalised(member.project.name)] = path.parent
 
-    def _take_the_rest(self, source: Source, file: Pyproject, choice: Choice) -> None:
+    def _take_the_rest(self, source: ProjectFile, file: Pyproject, choice: ExtrasAndGroups) -> None:
         """What is declared outside the standard tables."""
         stack, folder = self._stack, source.path.parent
         has_own = bool(file.project.dependencies)
@@ -143,18 +145,18 @@ class _Reader:
             scripts = [p for n in ("setup.cfg", "setup.py") if (p := folder / n).is_file()]
             if source.path.suffix != ".py":
                 for path in scripts:
-                    read_setup(Source.at(path, self._context.session), stack, self._context)
+                    read_setup(ProjectFile.at(path, self._context.session), stack, self._context)
             if is_dynamic and not scripts:
                 stack.doubt(source.line("dynamic"), "its dependencies are known only to its build")
 
     def _ask(
-        self, source: Source, file: Pyproject, text: str, line: Line, taken: Iterable[str]
+        self, source: ProjectFile, file: Pyproject, text: str, line: Line, taken: Iterable[str]
     ) -> None:
         try:
             requirement = parse_requirement(text, source.path.parent)
         except CudafitError as error:
             raise CudafitError(f"{line.file}, line {line.number}: {error}") from None
-        choice = Choice(tuple(sorted(requirement.extras)), default_groups=False)
+        choice = ExtrasAndGroups(tuple(sorted(requirement.extras)), default_groups=False)
         if requirement.name == normalised(file.project.name):
             self.take(source, file, choice)
             return
@@ -163,7 +165,7 @@ class _Reader:
         place = self._members.get(requirement.name) if given.workspace else None
         place = folder / given.path if given.path else place
         if place and (place / "pyproject.toml").is_file():
-            other = Source.at(place / "pyproject.toml", self._context.session)
+            other = ProjectFile.at(place / "pyproject.toml", self._context.session)
             self.take(other, other.toml(Pyproject), choice)
             if found := cuda_source(place):
                 self._stack.doubt(line, f"{requirement.name} is compiled from {found} and its like")

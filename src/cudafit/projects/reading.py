@@ -22,7 +22,7 @@ from cudafit.projects.folders import (
 )
 from cudafit.projects.formats import LOCKS, Format, format_of
 from cudafit.projects.manifests import manifest_beside, pinned_python, read_manifest
-from cudafit.projects.stack import Context, Source, Stack
+from cudafit.projects.stack import Context, DeclaredStack, ProjectFile
 
 MAX_STACKS = 24
 _FOR_NVIDIA = re.compile(r"(?i)gpu|cuda|nvidia|(?<![a-z])cu[0-9]{2}")
@@ -44,7 +44,7 @@ _SUPERSEDES: dict[Format, tuple[Format, ...]] = {
 
 def read_project(
     name: str, context: Context, *, is_list: bool = False, locks: bool = True
-) -> list[Stack]:
+) -> list[DeclaredStack]:
     """`is_list`: it was named as a requirements file. Without `locks`, their manifests are read."""
     name, extras = split_extras(name)
     choice = context.choice
@@ -59,7 +59,9 @@ def read_project(
     is_piped = path is None or path.is_relative_to("/dev") or path.is_relative_to("/proc")
     if path and not is_piped:
         trust.enter(path)
-    source = Source(url, read_text(url, context.session, may_be_private=not os.path.islink(name)))
+    source = ProjectFile(
+        url, read_text(url, context.session, may_be_private=not os.path.islink(name))
+    )
     if is_piped:
         trust.enter(Path.cwd())
     kind = format_of(source.path.name, source.text) or "requirements"
@@ -82,8 +84,8 @@ def _context_of(path: Path) -> Path:
 
 
 def _of_file(
-    source: Source, kind: Format, folder: Path, context: Context, is_strict: bool = False
-) -> Iterator[Stack]:
+    source: ProjectFile, kind: Format, folder: Path, context: Context, is_strict: bool = False
+) -> Iterator[DeclaredStack]:
     if kind == "deployment":
         from cudafit.projects.deployments import read_deployment
 
@@ -92,13 +94,15 @@ def _of_file(
     if kind == "dockerfile":
         from cudafit.projects.dockerfile import read_dockerfile
 
-        yield read_dockerfile(source, Stack(source.shown, Line(source.shown), folder), context)
+        yield read_dockerfile(
+            source, DeclaredStack(source.shown, Line(source.shown), folder), context
+        )
         return
 
-    def read(context: Context) -> Stack:
+    def read(context: Context) -> DeclaredStack:
         extras = ",".join(context.choice.extras)
         name = f"{source.shown}[{extras}]" if extras else source.shown
-        stack = Stack(name, Line(source.shown), source.path.parent)
+        stack = DeclaredStack(name, Line(source.shown), source.path.parent)
         stack.is_strict = is_strict
         stack.python = (
             pinned_python(source.path.parent) if kind != "listing" and not is_strict else ()
@@ -115,7 +119,7 @@ def _of_file(
         yield read(context._replace(choice=choice._replace(extras=(name,), groups=(name,))))
 
 
-def _for_gpu(stack: Stack) -> list[str]:
+def _for_gpu(stack: DeclaredStack) -> list[str]:
     """The extras and groups that are the project's way to a GPU."""
     has_own = any(map(_suggests_gpu, stack.lines))
     return [
@@ -132,9 +136,9 @@ def _suggests_gpu(package: str) -> bool:
     return bool(is_named or framework_of(name) or _FOR_NVIDIA.search(name))
 
 
-def _of_folder(folder: Path, context: Context, locks: bool) -> list[Stack]:
+def _of_folder(folder: Path, context: Context, locks: bool) -> list[DeclaredStack]:
     found = declaring_files(folder)
-    stacks: list[Stack] = []
+    stacks: list[DeclaredStack] = []
     listed = {
         p: k
         for p, k in found.items()
@@ -199,10 +203,10 @@ def _chosen(files: Mapping[Path, Format]) -> dict[Path, Format]:
     return {p: k for p, k in main.items() if not _FOR_OTHERS.search(title(p))} or main or standing
 
 
-def _declared(files: dict[Path, Format], folder: Path, context: Context) -> list[Stack]:
-    stacks: list[Stack] = []
+def _declared(files: dict[Path, Format], folder: Path, context: Context) -> list[DeclaredStack]:
+    stacks: list[DeclaredStack] = []
     for path, named in list(files.items())[:MAX_STACKS]:
-        source = Source.at(path, context.session)
+        source = ProjectFile.at(path, context.session)
         kind = format_of(path.name, source.text) or named
         sign = {"environment": "^dependencies *:", "dockerfile": r"(?i)^[ \t]*FROM\s"}.get(kind, "")
         is_meant = kind == named or (kind, named) == ("listing", "requirements")
@@ -231,7 +235,7 @@ def _declared(files: dict[Path, Format], folder: Path, context: Context) -> list
     ]
 
 
-def _mention_kernels(stacks: list[Stack], folder: Path, is_built: bool) -> None:
+def _mention_kernels(stacks: list[DeclaredStack], folder: Path, is_built: bool) -> None:
     if stacks and is_built and (found := cuda_source(folder)):
         why = f"the project's own kernels, such as {found}, are not built yet; see `cudafit build`"
         stacks[0].doubt(stacks[0].start, why)

@@ -7,14 +7,14 @@ import re
 from cudafit.index.requirements import RequirementsFiles, parse_requirement
 from cudafit.index.urls import as_url
 from cudafit.model.errors import CudafitError
-from cudafit.projects.stack import Context, Source, Stack, Step
+from cudafit.projects.stack import Context, DeclaredStack, InstallStep, ProjectFile
 
 
-def read_setup(source: Source, stack: Stack, context: Context) -> None:
+def read_setup(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
     if "install_requires" not in source.text:
         return
     stack.note(source)
-    step, folder = Step(), source.path.parent
+    step, folder = InstallStep(), source.path.parent
     lines = _of_script(source.text) if source.path.suffix == ".py" else _of_settings(source.text)
     if lines is None:
         named = re.findall(r"[\w./-]*requirements[\w./-]*\.(?:txt|in)", source.text)

@@ -10,24 +10,24 @@ import msgspec
 
 from cudafit.index.conda import CondaFile
 from cudafit.index.platform import Platform
-from cudafit.index.requirements import Wanted, read_text, shown_name
-from cudafit.index.selection import Chosen
+from cudafit.index.requirements import InstallRequest, read_text, shown_name
+from cudafit.index.selection import ResolvedFile
 from cudafit.index.session import Session
 from cudafit.index.trust import UntrustedError, as_written
 from cudafit.index.urls import file_name, local_path
 from cudafit.model.errors import CudafitError
-from cudafit.model.project import Form, Gap, Line, Service, Sway
+from cudafit.model.project import Form, Gap, Line, Service, Uncertainty
 from cudafit.model.versions import Version
 
 T = TypeVar("T")
 
 
-class Source(NamedTuple):
+class ProjectFile(NamedTuple):
     url: str
     text: str
 
     @classmethod
-    def at(cls, path: Path, session: Session) -> "Source":
+    def at(cls, path: Path, session: Session) -> "ProjectFile":
         return cls(url := path.absolute().as_uri(), read_text(url, session))
 
     @property
@@ -57,7 +57,7 @@ class Source(NamedTuple):
             raise CudafitError(f"{self.shown}: {error}") from None
 
 
-class Choice(NamedTuple):
+class ExtrasAndGroups(NamedTuple):
     """What is taken of a project besides its plain dependencies. `*` stands for all."""
 
     extras: tuple[str, ...] = ()
@@ -66,14 +66,14 @@ class Choice(NamedTuple):
 
 
 @dataclass
-class Step:
+class InstallStep:
     """One call of an installer for wheels."""
 
-    wanted: Wanted = field(default_factory=Wanted)
+    wanted: InstallRequest = field(default_factory=InstallRequest)
     dependencies: bool = True
     upgrades: bool = False
     is_uv: bool = False
-    locked: Callable[[Platform, Session], list[Chosen]] | None = None
+    locked: Callable[[Platform, Session], list[ResolvedFile]] | None = None
     """Stands in for the requirements, where a lock names the files."""
     has_rivals: bool = False
     """It may pin several releases of a package, of which the last that can be installed counts."""
@@ -104,13 +104,13 @@ class Container:
 
 
 @dataclass
-class Stack:
+class DeclaredStack:
     name: str
     start: Line
     folder: Path
     texts: dict[str, str] = field(default_factory=dict)
     lines: dict[str, Line] = field(default_factory=dict)
-    steps: list[Step] = field(default_factory=list)
+    steps: list[InstallStep] = field(default_factory=list)
     conda: Conda | None = None
     python: Version = ()
     requires_python: str = ""
@@ -123,13 +123,13 @@ class Stack:
     is_strict: bool = False
     """A list that the user named: what cannot be installed is an error, not a doubt."""
 
-    def note(self, source: Source) -> None:
+    def note(self, source: ProjectFile) -> None:
         self.texts[source.shown] = source.text
 
-    def doubt(self, line: Line, summary: str, sway: Sway = "open") -> None:
-        self.gaps.append(Gap(line, summary, sway))
+    def doubt(self, line: Line, summary: str, uncertainty: Uncertainty = "open") -> None:
+        self.gaps.append(Gap(line, summary, uncertainty))
 
-    def add(self, step: Step) -> None:
+    def add(self, step: InstallStep) -> None:
         for line, why in step.wanted.refused_sources:
             # Another index could only offer strangers' packages under these names.
             step.wanted.requirements = []
@@ -161,7 +161,7 @@ class Context(NamedTuple):
 
     session: Session
     arch: str = "x86_64"
-    choice: Choice = Choice()
+    choice: ExtrasAndGroups = ExtrasAndGroups()
     takes_lock_as_it_is: bool = False
     """As with `uv sync --frozen`, which never looks whether the manifest has changed."""
 

@@ -9,13 +9,15 @@ from packaging.requirements import Requirement
 from cudafit.model.text import normalised
 from cudafit.packages.declared import allows
 from cudafit.projects.formats import Format
-from cudafit.projects.stack import Source, Stack
+from cudafit.projects.stack import DeclaredStack, ProjectFile
 
 _PACKAGE = re.compile(r'(?m)^name = "([\w.-]+)"\r?\n(?:version = "([^"]+)")?')
 _IS_THE_PROJECT = re.compile(r'(?m)^source = \{ (?:editable|virtual) = "\." \}')
 
 
-def differences(lock: Source, kind: Format, locked: Stack, declared: Stack) -> Iterator[str]:
+def differences(
+    lock: ProjectFile, kind: Format, locked: DeclaredStack, declared: DeclaredStack
+) -> Iterator[str]:
     """Yields each way in which the lock does not answer to its manifest."""
     if kind in ("wheel-lock", "poetry-lock"):
         yield from _unmet(declared, _versions_in(lock))
@@ -25,14 +27,14 @@ def differences(lock: Source, kind: Format, locked: Stack, declared: Stack) -> I
         yield from _unmet_by_conda(locked, declared)
 
 
-def _versions_in(lock: Source) -> dict[str, list[str]]:
+def _versions_in(lock: ProjectFile) -> dict[str, list[str]]:
     versions: dict[str, list[str]] = {}
     for name, version in _PACKAGE.findall(lock.text):
         versions.setdefault(normalised(name), []).append(version)
     return versions
 
 
-def _unmet(declared: Stack, versions: dict[str, list[str]]) -> Iterator[str]:
+def _unmet(declared: DeclaredStack, versions: dict[str, list[str]]) -> Iterator[str]:
     for step in declared.steps:
         overridden = {_name_in(line) for line in step.wanted.settings.overrides}
         for asked in (r for r in step.wanted.requirements if r.name not in overridden):
@@ -47,7 +49,7 @@ def _is_met(asked: Requirement, versions: dict[str, list[str]]) -> bool:
     return any(not version or allows(asked.specifier, version) for version in versions[asked.name])
 
 
-def _dropped(lock: Source, declared: Stack) -> Iterator[str]:
+def _dropped(lock: ProjectFile, declared: DeclaredStack) -> Iterator[str]:
     """Yields what a uv.lock has the project depend on, and its pyproject.toml no longer names."""
     block = next(filter(_IS_THE_PROJECT.search, lock.text.split("[[package]]")), None)
     if not (block and declared.texts):
@@ -63,13 +65,13 @@ def _dropped(lock: Source, declared: Stack) -> Iterator[str]:
             yield f"it still has {name}"
 
 
-def _folders_in(lock: Source) -> set[str]:
+def _folders_in(lock: ProjectFile) -> set[str]:
     """Returns the packages of a uv.lock that are folders, such as a workspace's members."""
     pattern = r'(?m)^name = "(.+)"\s+(?:version = .*\s+)?source = \{ (?:editable|virtual|directory)'
     return set(re.findall(pattern, lock.text))
 
 
-def _unmet_by_conda(locked: Stack, declared: Stack) -> Iterator[str]:
+def _unmet_by_conda(locked: DeclaredStack, declared: DeclaredStack) -> Iterator[str]:
     from rattler import MatchSpec, Version, VersionSpec
 
     assert locked.conda

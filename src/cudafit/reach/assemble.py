@@ -18,11 +18,11 @@ from cudafit.model.artifact import ROLES, Artifact, File, Package, lesser
 from cudafit.model.binary import Binary, CodeGroup
 from cudafit.model.imports import ImportFailure
 from cudafit.packages.environment import has_stopped_fix
-from cudafit.packages.site import Contents, Site, Turn
+from cudafit.packages.site import Distribution, Priority, Site
 from cudafit.packages.windows_python import prefix_of
 from cudafit.reach.dependencies import Dependencies
 from cudafit.reach.entry_points import was_essential
-from cudafit.reach.imports import Imports, framework_libraries, users_imports
+from cudafit.reach.imports import DryImports, framework_libraries, users_imports
 from cudafit.reach.roles import Reach
 from cudafit.reach.tools import lacking_tools
 
@@ -31,7 +31,7 @@ def assemble(site: Site) -> Artifact:
     search = site.search
     program = search.program if isinstance(search, WindowsSearch) else site.python
     interpreter = Process(search, program)
-    imports = Imports(site, interpreter)
+    imports = DryImports(site, interpreter)
     reaches = _follow_packages(site, _Follower(site, interpreter, imports))
     used = {path for reach in reaches.values() for path in reach.files}
     dependencies = Dependencies(site, imports)
@@ -84,21 +84,21 @@ def _prefix_of(python: str) -> str:
 class _Follower:
     """Follows each package once, in the process that its own imports have made."""
 
-    def __init__(self, site: Site, interpreter: Process, imports: Imports) -> None:
+    def __init__(self, site: Site, interpreter: Process, imports: DryImports) -> None:
         self._site, self._interpreter, self._imports = site, interpreter, imports
-        self._reaches: dict[Contents, Reach | None] = {}
+        self._reaches: dict[Distribution, Reach | None] = {}
 
-    def alone(self, package: Contents) -> Reach:
+    def alone(self, package: Distribution) -> Reach:
         return _reach_on(self._site)(self._site, package, self._interpreter, self._imports)
 
-    def has_own_start(self, package: Contents) -> bool:
+    def has_own_start(self, package: Distribution) -> bool:
         """Whether it loads its libraries itself, as against only shipping them for others."""
         if package.is_imported or package.starts:
             return True
         is_chosen = package in self._imports.chosen
         return is_chosen and not package.binaries.keys().isdisjoint(self._imports.of(package).loads)
 
-    def imported(self, package: Contents) -> Reach | None:
+    def imported(self, package: Distribution) -> Reach | None:
         """Returns None for a framework that is being followed, as requirements may go round."""
         if package not in self._reaches:
             self._reaches[package], base = None, self._interpreter
@@ -109,7 +109,7 @@ class _Follower:
             self._reaches[package] = follow(self._site, package, base, self._imports)
         return self._reaches[package]
 
-    def _frameworks_before(self, package: Contents) -> list[Contents]:
+    def _frameworks_before(self, package: Distribution) -> list[Distribution]:
         """Returns the frameworks that are imported by the time that the package loads."""
         site, row = self._site, package.framework
         names = {*package.requires, *((row.variant_follows, row.imported_after) if row else ())}
@@ -129,17 +129,17 @@ class _Follower:
         return [o for o in others if o.name in names or needed & framework_libraries(o)]
 
 
-def _follow_packages(site: Site, follower: _Follower) -> dict[Contents, Reach]:
+def _follow_packages(site: Site, follower: _Follower) -> dict[Distribution, Reach]:
     """A package that only ships libraries is judged as the others use it, if there are others."""
-    reaches: dict[Contents, Reach] = {}
-    suppliers: dict[Turn, list[Contents]] = {Turn.LIBRARIES: [], Turn.NVIDIA: []}
+    reaches: dict[Distribution, Reach] = {}
+    suppliers: dict[Priority, list[Distribution]] = {Priority.LIBRARIES: [], Priority.NVIDIA: []}
     for package in sorted(site.packages, key=lambda p: (not p.framework, not p.is_imported)):
-        if package.turn in suppliers:
-            suppliers[package.turn].append(package)
+        if package.priority in suppliers:
+            suppliers[package.priority].append(package)
         elif package.starts:
             reaches[package] = follower.alone(_startable(package))
         elif not package.is_imported and package.name.startswith("nvidia-"):
-            suppliers[Turn.NVIDIA].append(package)
+            suppliers[Priority.NVIDIA].append(package)
         elif package.binaries and (reach := follower.imported(package)):
             reaches[package] = reach
     loaded = {(file.owner, p.name) for p, r in reaches.items() for file in r.files.values()}
@@ -149,7 +149,7 @@ def _follow_packages(site: Site, follower: _Follower) -> dict[Contents, Reach]:
         if not any(touches_gpu(f.binary) for r in reaches.values() for f in r.files.values()):
             startable = {package: _startable(package) for package in waiting}
             reaches |= {p: follower.alone(s) for p, s in startable.items() if s.binaries}
-    compilers = _sole_compilers(suppliers[Turn.NVIDIA], reaches)
+    compilers = _sole_compilers(suppliers[Priority.NVIDIA], reaches)
     return reaches | {package: follower.alone(package) for package in compilers}
 
 
@@ -161,7 +161,9 @@ def _reach_on(site: Site) -> type[Reach]:
     return WindowsReach
 
 
-def _sole_compilers(wheels: list[Contents], reaches: dict[Contents, Reach]) -> list[Contents]:
+def _sole_compilers(
+    wheels: list[Distribution], reaches: dict[Distribution, Reach]
+) -> list[Distribution]:
     """Where Python code uses CUDA and nothing holds kernels, NVRTC's wheel must make them all."""
     binaries = [file.binary for reach in reaches.values() for file in reach.files.values()]
     if any(map(_has_kernels, binaries)):
@@ -179,7 +181,7 @@ def _has_kernels(binary: Binary) -> bool:
     return bool(binary.judged_code or binary.compiler)
 
 
-def _startable(package: Contents) -> Contents:
+def _startable(package: Distribution) -> Distribution:
     if package.starts is None:
         return package
     return dataclasses.replace(package, binaries={p: package.binaries[p] for p in package.starts})
@@ -201,11 +203,11 @@ def _serves(site: Site, name: str) -> str:
 
 def _package(
     site: Site,
-    contents: Contents,
+    contents: Distribution,
     reach: Reach | None,
     used: set[str],
     dependencies: Dependencies,
-    imports: Imports,
+    imports: DryImports,
 ) -> Package:
     serves = _serves(site, contents.name) if contents.framework else ""
     if not serves and (parent := dependencies.aside_of(contents)):
@@ -264,7 +266,7 @@ def _package(
     )
 
 
-def _import_failure(contents: Contents, imports: Imports) -> ImportFailure | None:
+def _import_failure(contents: Distribution, imports: DryImports) -> ImportFailure | None:
     """Returns why the import fails, unless a rule about the package's files will say that."""
     if not imports.matters(contents):
         return None
@@ -289,7 +291,7 @@ def _each_failure_once(packages: list[Package]) -> list[Package]:
     return kept
 
 
-def _unbuilt(contents: Contents) -> Package:
+def _unbuilt(contents: Distribution) -> Package:
     """What may hold GPU code and cannot be read must keep the verdict open."""
     package = Package(
         name=contents.name, version=contents.version, kind="python", has_sdist=contents.has_sdist

@@ -5,19 +5,19 @@ from posixpath import join
 
 from cudafit.facts.libraries import touches_gpu
 from cudafit.facts.packages import demands_of
-from cudafit.packages.site import Contents, Site
-from cudafit.reach.imports import Imports
+from cudafit.packages.site import Distribution, Site
+from cudafit.reach.imports import DryImports
 
 
 class Dependencies:
     """A package is aside if all that require it reach the GPU without importing it."""
 
-    def __init__(self, site: Site, imports: Imports) -> None:
+    def __init__(self, site: Site, imports: DryImports) -> None:
         self._site, self._imports = site, imports
         self._packages = {p.name: p for p in site.packages if p.kind == "python"}
         self._aside: dict[str, str] = {}
 
-    def aside_of(self, package: Contents) -> str:
+    def aside_of(self, package: Distribution) -> str:
         """The name of a package that it is aside to; empty if it is needed outright."""
         # Wrappers import their framework late, and it is their way to the GPU all the same.
         row = package.framework
@@ -31,7 +31,7 @@ class Dependencies:
             return ""
         return self._aside_of(package)
 
-    def _aside_of(self, package: Contents) -> str:
+    def _aside_of(self, package: Distribution) -> str:
         if package.name not in self._aside:
             self._aside[package.name] = ""  # until it is known, since requirements may go round
             parents = [] if package.is_asked else self._parents.get(package.name, [])
@@ -39,24 +39,24 @@ class Dependencies:
             self._aside[package.name] = names[0] if names and all(names) else ""
         return self._aside[package.name]
 
-    def _aside_in(self, parent: Contents, package: Contents) -> str:
+    def _aside_in(self, parent: Distribution, package: Distribution) -> str:
         can_do_without = self._has_another_way(parent, package) or not self._leads_to_gpu(package)
         if not self._is_imported_by(parent, package) and can_do_without:
             return parent.name
         return self._aside_of(parent)
 
-    def _leads_to_gpu(self, package: Contents) -> bool:
+    def _leads_to_gpu(self, package: Distribution) -> bool:
         below = (self._packages.get(name) for name in self._site.required_by(package))
         return any(_bears_on_gpu(other) for other in (package, *below) if other)
 
-    def _is_imported_by(self, parent: Contents, package: Contents) -> bool:
+    def _is_imported_by(self, parent: Distribution, package: Distribution) -> bool:
         """Whether the parent's import needs the package. True also where that cannot be told."""
         imported = self._imports.of(parent)
         needed = {name for binary in parent.binaries.values() for name in binary.linkage.needed}
         is_linked = any(binary.linkage.soname in needed for binary in package.binaries.values())
         return is_linked or not imported.is_read or package.name in imported.needed_packages
 
-    def _has_another_way(self, parent: Contents, package: Contents) -> bool:
+    def _has_another_way(self, parent: Distribution, package: Distribution) -> bool:
         others = (self._packages.get(name) for name in parent.always_requires)
         return any(binary.judged_code for binary in parent.binaries.values()) or any(
             _uses_gpu(other) and (other.framework or self._is_imported_by(parent, other))
@@ -65,7 +65,7 @@ class Dependencies:
             if not (other.framework and other.framework.serves)
         )
 
-    def _can_be_imported(self, package: Contents) -> bool:
+    def _can_be_imported(self, package: Distribution) -> bool:
         """A wheel of libraries alone is loaded in ways that no import shows."""
         is_library = package.name.startswith("nvidia-") or package.kind != "python"
         folders = (join(package.folder, *module.split(".")) for module in package.modules)
@@ -73,22 +73,22 @@ class Dependencies:
         return package.is_imported or (has_source and not is_library)
 
     @cached_property
-    def _parents(self) -> dict[str, list[Contents]]:
-        parents: dict[str, list[Contents]] = {}
+    def _parents(self) -> dict[str, list[Distribution]]:
+        parents: dict[str, list[Distribution]] = {}
         for package in self._packages.values():
             for name in package.always_requires:
                 parents.setdefault(name, []).append(package)
         return parents
 
 
-def _bears_on_gpu(package: Contents) -> bool:
+def _bears_on_gpu(package: Distribution) -> bool:
     return bool(package.framework) or _uses_gpu(package) or _is_cpu_build(package)
 
 
-def _uses_gpu(package: Contents) -> bool:
+def _uses_gpu(package: Distribution) -> bool:
     rows = demands_of(package.name, package.version)
     return any(row.generates for row in rows) or any(map(touches_gpu, package.binaries.values()))
 
 
-def _is_cpu_build(package: Contents) -> bool:
+def _is_cpu_build(package: Distribution) -> bool:
     return any(row.has_gpu_builds for row in demands_of(package.name, package.version))

@@ -6,7 +6,7 @@ from itertools import islice
 from posixpath import basename, join
 
 from cudafit.files.tree import Tree
-from cudafit.packages.site import Contents
+from cudafit.packages.site import Distribution
 from cudafit.reach.imports import import_names
 
 _MAX_FILES = 400
@@ -23,7 +23,7 @@ _SETS_PATH = re.compile(r"""["']PATH["']\]\s*\+?=""")
 class LoaderSource:
     """Those of its modules that load DLLs, or add folders for that."""
 
-    def __init__(self, tree: Tree, package: Contents) -> None:
+    def __init__(self, tree: Tree, package: Distribution) -> None:
         sources = map(tree.text, islice(_modules(tree, package), _MAX_FILES))
         self._unread = (text for text in sources if text and _LOADS.search(text))
         self._text = ""
@@ -56,7 +56,7 @@ class LoaderSource:
         return text is not None
 
 
-def _modules(tree: Tree, package: Contents) -> Iterator[str]:
+def _modules(tree: Tree, package: Distribution) -> Iterator[str]:
     """The shallowest first."""
     tops = [join(package.folder, name) for name in import_names(package)]
     yield from (f"{top}.py" for top in tops)

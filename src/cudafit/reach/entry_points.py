@@ -12,8 +12,8 @@ from cudafit.facts.packages import demands_of
 from cudafit.loader.windows import WindowsSearch
 from cudafit.model.artifact import Role
 from cudafit.model.binary import Binary
-from cudafit.packages.site import Contents, Site
-from cudafit.reach.imports import Imports, PackageImport, module_name
+from cudafit.packages.site import Distribution, Site
+from cudafit.reach.imports import DryImports, PackageImport, module_name
 from cudafit.reach.late_imports import is_always_guarded
 from cudafit.reach.variants import chosen_variants, find_variants, for_other_torches
 
@@ -34,7 +34,7 @@ class Start(NamedTuple):
     """The most that its kernels matter."""
 
 
-def was_essential(imports: Imports, package: Contents, path: str) -> bool:
+def was_essential(imports: DryImports, package: Distribution, path: str) -> bool:
     """For a binary that is gone, of which only the name is left."""
     relative, rows = package.relative(path), demands_of(package.name, package.version)
     patterns = [choice.files for row in rows for choice in row.chooses if choice.gpus == "-"]
@@ -48,7 +48,7 @@ def was_essential(imports: Imports, package: Contents, path: str) -> bool:
 
 
 class EntryPoints:
-    def __init__(self, site: Site, package: Contents, imports: Imports) -> None:
+    def __init__(self, site: Site, package: Distribution, imports: DryImports) -> None:
         self._site, self._package, self._imports = site, package, imports
         self.imported = imports.of(package) if imports.matters(package) else PackageImport()
         self._variants = find_variants(package)

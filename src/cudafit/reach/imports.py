@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from cudafit.facts.libraries import touches_gpu
 from cudafit.facts.packages import demands_of
 from cudafit.imports.importer import Importer
-from cudafit.imports.source import Source
+from cudafit.imports.source import ModuleSource
 from cudafit.imports.values import Module
 from cudafit.loader.process import Process
 from cudafit.model.imports import ImportFailure
-from cudafit.packages.site import Contents, Site
+from cudafit.packages.site import Distribution, Site
 from cudafit.reach.native_loads import NativeLoads
 from cudafit.reach.variants import oldest_torch_if_too_new
 
@@ -48,7 +48,7 @@ class PackageImport:
     """Those that it may import, needed or not."""
     guards_unknown_load: bool = False
     """It tries a library of its own whose path could not be worked out, and can do without."""
-    loaders: list[Source] = field(default_factory=list)
+    loaders: list[ModuleSource] = field(default_factory=list)
     """The modules that load libraries in ways that were not followed."""
     failure: ImportFailure | None = None
     counts_on_more: bool = False
@@ -60,17 +60,17 @@ class PackageImport:
         return (path in self.loads and self.loads[path].is_needed) or path in blamed
 
 
-class Imports:
+class DryImports:
     """The dry imports of one site. Each package's is made when it is first asked for."""
 
     def __init__(self, site: Site, interpreter: Process) -> None:
         self._site, self._interpreter = site, interpreter
         self._native = NativeLoads(site, interpreter)
         self._importer = Importer(site, self._native.failure, assumes_more=True)
-        self._done: dict[Contents, PackageImport] = {}
+        self._done: dict[Distribution, PackageImport] = {}
 
     @cached_property
-    def chosen(self) -> dict[Contents, PackageImport]:
+    def chosen(self) -> dict[Distribution, PackageImport]:
         """The imports of the packages that the user is taken to have chosen, and that matter."""
         pythons = [package for package in self._site.packages if package.kind == "python"]
         required = {name for package in pythons for name in package.always_requires}
@@ -84,12 +84,12 @@ class Imports:
             or on_gpu & self._site.required_by(package)
         }
 
-    def of(self, package: Contents) -> PackageImport:
+    def of(self, package: Distribution) -> PackageImport:
         if package not in self._done:
             self._done[package] = self._import(package)
         return self._done[package]
 
-    def matters(self, package: Contents) -> bool:
+    def matters(self, package: Distribution) -> bool:
         """Whether a verdict can depend on what this package's own import does."""
         return (
             package in self.chosen
@@ -97,7 +97,7 @@ class Imports:
             or self.may_not_load(package)
         )
 
-    def may_not_load(self, package: Contents) -> bool:
+    def may_not_load(self, package: Distribution) -> bool:
         """Whether anything stands against one of the package's libraries."""
         return any(
             binary.executable_stack or self._native.failure(path)
@@ -105,7 +105,7 @@ class Imports:
             if binary.kind in ("module", "library")
         )
 
-    def _import(self, package: Contents) -> PackageImport:
+    def _import(self, package: Distribution) -> PackageImport:
         rows = demands_of(package.name, package.version)
         if package.kind != "python" or any(row.import_is_sound for row in rows):
             return PackageImport()
@@ -125,7 +125,7 @@ class Imports:
             result.unsupplied = replace(raised.failure, may_be_supplied=True)
         return result
 
-    def _lack_of_a_build(self, package: Contents) -> ImportFailure | None:
+    def _lack_of_a_build(self, package: Distribution) -> ImportFailure | None:
         """Returns the refusal of a package whose libraries are all built for later torches."""
         if not (oldest := oldest_torch_if_too_new(self._site, package)):
             return None
@@ -137,7 +137,7 @@ class Imports:
             suppliers=("torch",),
         )
 
-    def _has_api(self, package: Contents, module: str) -> bool:
+    def _has_api(self, package: Distribution, module: str) -> bool:
         return bool(self._site.tree.resolve(join(package.folder, *module.split("."), "api.py")))
 
     @cached_property
@@ -146,7 +146,7 @@ class Imports:
         return Importer(self._site, loads.failure, assumes_more=False)
 
 
-def entry_modules(package: Contents) -> list[str]:
+def entry_modules(package: Distribution) -> list[str]:
     """Returns what the package's users import: as a table says, or else by the modules' names."""
     rows = demands_of(package.name, package.version)
     if listed := [module for row in rows for module in row.imports]:
@@ -163,7 +163,7 @@ def entry_modules(package: Contents) -> list[str]:
     return named or (others if len(others) == 1 else [])
 
 
-def users_imports(site: Site, package: Contents, imports: Imports) -> list[str]:
+def users_imports(site: Site, package: Distribution, imports: DryImports) -> list[str]:
     """Returns the entry modules, after those of the framework that its extensions link to."""
     if package.kind != "python" or (package.name.startswith("nvidia-") and not package.is_imported):
         return []
@@ -184,7 +184,7 @@ def users_imports(site: Site, package: Contents, imports: Imports) -> list[str]:
     return [*(name for host in linked for name in entry_modules(host)), *modules] if modules else []
 
 
-def framework_libraries(package: Contents) -> set[str]:
+def framework_libraries(package: Distribution) -> set[str]:
     """Returns its own sonames, as against the OpenMP and other runtimes that it bundles."""
     sonames = {binary.linkage.soname or "" for binary in package.binaries.values()}
     own = (
@@ -195,7 +195,7 @@ def framework_libraries(package: Contents) -> set[str]:
     return {name for name in sonames if name.startswith(own)}
 
 
-def import_names(package: Contents) -> list[str]:
+def import_names(package: Distribution) -> list[str]:
     """Returns the top-level modules that it has or may have, the likeliest first."""
     modules = (*entry_modules(package), *package.modules, package.name.replace("-", "_"))
     return list(dict.fromkeys(module.partition(".")[0] for module in modules))
@@ -211,7 +211,7 @@ def _letters(name: str) -> str:
     return re.sub(r"[-_.]", "", name).lower()
 
 
-def _has_libraries(package: Contents) -> bool:
+def _has_libraries(package: Distribution) -> bool:
     return any(binary.kind in ("module", "library") for binary in package.binaries.values())
 
 

@@ -6,13 +6,13 @@ from posixpath import join
 
 from cudafit.imports.source import parse
 from cudafit.imports.statements import goes_on
-from cudafit.packages.site import Contents, Site
+from cudafit.packages.site import Distribution, Site
 from cudafit.reach.imports import module_name
 
 _MAX_FILES = 3000
 
 
-def is_always_guarded(site: Site, package: Contents, path: str) -> bool:
+def is_always_guarded(site: Site, package: Distribution, path: str) -> bool:
     """Whether the package's source imports this extension, and goes on wherever that fails."""
     top, *inner = module_name(package.relative(path)).split(".")
     if not inner:

@@ -25,9 +25,9 @@ from cudafit.loader.process import Process
 from cudafit.loader.search import Found, Loaded, Miss
 from cudafit.model.artifact import ROLES, Absent, File, Place, PlaceKind, Resolved, Role, lesser
 from cudafit.model.versions import leading_version, parse_version
-from cudafit.packages.site import Contents, Site
+from cudafit.packages.site import Distribution, Site
 from cudafit.reach.entry_points import EntryPoints, Start
-from cudafit.reach.imports import Imports
+from cudafit.reach.imports import DryImports
 
 _SHARED_FOLDER = re.compile(r"/nvidia/cu[0-9]+/")
 _DRIVER = "libcuda.so.1"
@@ -37,7 +37,9 @@ _NVIDIAS = ("libcu", "libnv", "libnpp", "libnccl")
 class Reach:
     """The files that one package loads, up to those that another package answers for."""
 
-    def __init__(self, site: Site, package: Contents, base: Process, imports: Imports) -> None:
+    def __init__(
+        self, site: Site, package: Distribution, base: Process, imports: DryImports
+    ) -> None:
         self._site = site
         self._package = package
         entry_points = EntryPoints(site, package, imports)
@@ -383,14 +385,14 @@ class Reach:
     def _in_nvidia_wheel(self, path: str) -> bool:
         return self._site.owners[path].relative(path).startswith("nvidia/")
 
-    def _is_anothers_copy(self, name: str, owner: Contents) -> bool:
+    def _is_anothers_copy(self, name: str, owner: Distribution) -> bool:
         """Triton brings a CUPTI for itself, where torch would never look for one."""
         is_aside = owner.framework.serves if owner.framework else owner.is_imported
         is_toolkits = (library := library_of(name)) and not library.own_release
         is_other = owner is not self._package and self._package.framework
         return bool(self._site.is_whole and is_other and is_aside and is_toolkits)
 
-    def _preloads_from(self, owner: Contents, name: str) -> bool:
+    def _preloads_from(self, owner: Distribution, name: str) -> bool:
         """Whether code that the dry import could not follow is taken to load this copy by path."""
         is_nvidias = owner.name.startswith("nvidia-")
         if self._only_searches and is_nvidias:

@@ -11,7 +11,7 @@ from cudafit.facts.packages import demands_of
 from cudafit.files.disk import DiskTree
 from cudafit.model.artifact import Tool
 from cudafit.model.image import DEFAULT_PATH
-from cudafit.packages.site import Contents, Site
+from cudafit.packages.site import Distribution, Site
 
 _HOMES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_DIR", "CONDA_PREFIX")
 _XLA_HOME = re.compile(r"xla_gpu_cuda_data_dir=(\S+)")
@@ -20,7 +20,7 @@ _C_NAMES = ("gcc", "clang")
 _SECONDS = 20
 
 
-def lacking_tools(site: Site, package: Contents) -> Iterator[tuple[Tool, str]]:
+def lacking_tools(site: Site, package: Distribution) -> Iterator[tuple[Tool, str]]:
     """Each with what was found in its place."""
     is_seen = site.installed and site.search.os == "linux"
     if not is_seen:
@@ -38,7 +38,7 @@ def _on_path(site: Site, name: str) -> str | None:
     return next((path for path in paths if site.tree.resolve(path)), None)
 
 
-def _in_a_toolkit(site: Site, package: Contents, *paths: str) -> bool:
+def _in_a_toolkit(site: Site, package: Distribution, *paths: str) -> bool:
     variables = site.search.variables
     wheels = (
         join(package.folder, "nvidia", n) for n in site.tree.names(f"{package.folder}/nvidia")
@@ -54,7 +54,7 @@ def _in_a_toolkit(site: Site, package: Contents, *paths: str) -> bool:
     return any(site.tree.resolve(join(home, path)) for home in homes for path in paths)
 
 
-def _c_compiler(site: Site, package: Contents) -> str:
+def _c_compiler(site: Site, package: Distribution) -> str:
     named = site.search.variables.get("CC", "").strip()
     path = next(filter(None, (_on_path(site, n) for n in ([named] if named else _C_NAMES))), None)
     if not path:
@@ -70,7 +70,7 @@ def _c_compiler(site: Site, package: Contents) -> str:
     return f"{shlex.quote(path)} does not compile a line of C"
 
 
-def _python_headers(site: Site, package: Contents) -> str:
+def _python_headers(site: Site, package: Distribution) -> str:
     python = site.tree.resolve(site.python) if site.python else None
     version = _PYTHON.search(package.folder)
     config = site.tree.text(join(dirname(dirname(site.python or "/")), "pyvenv.cfg")) or ""
@@ -86,12 +86,12 @@ def _python_headers(site: Site, package: Contents) -> str:
     return "" if any(map(site.tree.resolve, headers + others)) else f"there is no {headers[-1]}"
 
 
-def _nvcc(site: Site, package: Contents) -> str:
+def _nvcc(site: Site, package: Distribution) -> str:
     is_there = _on_path(site, "nvcc") or _in_a_toolkit(site, package, "bin/nvcc")
     return "" if is_there else "no nvcc is on PATH, in CUDA_HOME or in /usr/local/cuda"
 
 
-def _ptxas(site: Site, package: Contents) -> str:
+def _ptxas(site: Site, package: Distribution) -> str:
     if package.framework and package.framework.compiles:  # it calls only the one that it brings
         named = (site.search.variables.get(f"{package.framework_name}_PTXAS_PATH".upper()),)
         is_there = any(basename(path) == "ptxas" for path in package.binaries)
@@ -101,7 +101,7 @@ def _ptxas(site: Site, package: Contents) -> str:
     return "" if is_there else "no ptxas is in NVIDIA's wheels, on PATH or in a toolkit"
 
 
-def _libdevice(site: Site, package: Contents) -> str:
+def _libdevice(site: Site, package: Distribution) -> str:
     is_there = _in_a_toolkit(site, package, "nvvm/libdevice")
     return "" if is_there else "no nvvm/libdevice is in NVIDIA's wheels or in a toolkit"
 

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 
 from cudafit.model.versions import Version, leading_version
-from cudafit.packages.site import Contents, Site
+from cudafit.packages.site import Distribution, Site
 
 _TOKEN = re.compile(
     r"(?<![a-z0-9])(?:cuda_?v?[0-9][0-9._]*[0-9x](?:_nocublaslt)?|cu[0-9]{2,3}|sm_?[0-9]{2,3}[af]?"
@@ -14,7 +14,7 @@ _TORCH = re.compile(r"torch[_-]?([12])\.?([0-9]{1,2})(?:\.([0-9]))?(?![0-9])")
 _CUDA_NUMBER = re.compile(r"cu(?:da)?_?v?(1[0-9]|[89])\.?([0-9])?(?![0-9])")
 
 
-def find_variants(package: Contents) -> dict[str, str]:
+def find_variants(package: Distribution) -> dict[str, str]:
     """The variant of each library that has one: what tells its path from its siblings'."""
     tokens = {}
     siblings = defaultdict(set)
@@ -28,7 +28,7 @@ def find_variants(package: Contents) -> dict[str, str]:
     return {path: token for path, token in tokens.items() if token in real}
 
 
-def chosen_variants(site: Site, package: Contents, variants: set[str]) -> set[str]:
+def chosen_variants(site: Site, package: Distribution, variants: set[str]) -> set[str]:
     """Those that can be loaded in this environment: by the CUDA of the framework it needs."""
     framework = package.framework
     versions = {v: cuda for v in variants if (cuda := _cuda_version(v))}
@@ -44,13 +44,13 @@ def chosen_variants(site: Site, package: Contents, variants: set[str]) -> set[st
     return {variant for variant in variants if versions.get(variant, best) == best}
 
 
-def for_other_torches(site: Site, package: Contents) -> set[str]:
+def for_other_torches(site: Site, package: Distribution) -> set[str]:
     """Returns its files that are named for another torch, if it has builds for several."""
     have, named = _torch_release(site), _torch_builds(package)
     return {path for path, version in named.items() if have and version != have[: len(version)]}
 
 
-def oldest_torch_if_too_new(site: Site, package: Contents) -> Version:
+def oldest_torch_if_too_new(site: Site, package: Distribution) -> Version:
     """Returns the oldest torch that it has a build for, if all its files are for later ones."""
     have, named = _torch_release(site), _torch_builds(package)
     oldest = min(named.values(), default=())
@@ -61,7 +61,7 @@ def _torch_release(site: Site) -> Version:
     return next((leading_version(p.version) for p in site.packages if p.name == "torch"), ())
 
 
-def _torch_builds(package: Contents) -> dict[str, Version]:
+def _torch_builds(package: Distribution) -> dict[str, Version]:
     """Returns the torch that each file is named for, if the package has builds for several."""
     matches = ((path, _TORCH.search(package.relative(path))) for path in package.binaries)
     named = {path: tuple(map(int, filter(None, m.groups()))) for path, m in matches if m}

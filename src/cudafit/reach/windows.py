@@ -9,16 +9,16 @@ from typing import cast
 
 from cudafit.facts.frameworks import Framework
 from cudafit.facts.libraries import dll_named, family_of, split_soname
-from cudafit.facts.windows import Loading, is_visual_cpp
+from cudafit.facts.windows import DllLoading, is_visual_cpp
 from cudafit.loader.process import Process
 from cudafit.loader.search import Found, Loaded, Miss
 from cudafit.loader.windows import WindowsSearch
 from cudafit.model.artifact import Place, PlaceKind, Role
 from cudafit.model.versions import dotted, leading_version, parse_version
-from cudafit.packages.site import Contents, Site
+from cudafit.packages.site import Distribution, Site
 from cudafit.reach.dll_folders import LoaderSource
 from cudafit.reach.entry_points import Start
-from cudafit.reach.imports import Imports
+from cudafit.reach.imports import DryImports
 from cudafit.reach.roles import Reach
 
 _TOOLKITS = "{PROGRAMFILES}/NVIDIA GPU Computing Toolkit/CUDA/v"
@@ -26,9 +26,11 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 class WindowsReach(Reach):
-    def __init__(self, site: Site, package: Contents, base: Process, imports: Imports) -> None:
-        self._loading = package.on_windows or Loading()
-        self._sources: dict[Contents, LoaderSource] = {}
+    def __init__(
+        self, site: Site, package: Distribution, base: Process, imports: DryImports
+    ) -> None:
+        self._loading = package.on_windows or DllLoading()
+        self._sources: dict[Distribution, LoaderSource] = {}
         self._is_by_name = False
         super().__init__(site, package, base, imports)
 
@@ -191,7 +193,7 @@ class WindowsReach(Reach):
         tries_again = self._loading.loads_all_if and self._loaded_at_import
         return self._loading.finds if family_of(name) or tries_again else ()
 
-    def _brought_in(self, owner: Contents, path: str) -> PlaceKind | None:
+    def _brought_in(self, owner: Distribution, path: str) -> PlaceKind | None:
         package, loading = self._package, self._loading
         is_nvidias = split_soname(basename(path))[0].startswith(("libcu", "libnv"))
         if package.on_windows and owner is not package and is_nvidias:
@@ -218,11 +220,11 @@ class WindowsReach(Reach):
         is_added = any(self._source_of(adder).names(folder, self._is_by_name) for adder in adders)
         return PlaceKind.PACKAGE_PRELOAD if is_added else None
 
-    def _imports(self, other: Contents) -> bool:
+    def _imports(self, other: Distribution) -> bool:
         is_required = other.name in self._dependencies
         return is_required or other.name in self._imported.packages
 
-    def _source_of(self, package: Contents) -> LoaderSource:
+    def _source_of(self, package: Distribution) -> LoaderSource:
         if package not in self._sources:
             self._sources[package] = LoaderSource(self._site.tree, package)
         return self._sources[package]

@@ -13,7 +13,7 @@ from cudafit.facts.variants import families
 from cudafit.facts.windows import why_linux_only
 from cudafit.model.arch import Capability
 from cudafit.model.artifact import File, Package
-from cudafit.model.faults import Code, Driver, Glibc, GpuBuild
+from cudafit.model.faults import NeedsCuda, NeedsGlibc, NeedsGpuBuild, NeedsKernels
 from cudafit.model.remedies import Call, Remedy, in_environment, in_shell, on_host
 from cudafit.model.target import Target
 from cudafit.model.versions import Version, dotted, parse_version
@@ -24,14 +24,14 @@ from cudafit.remedies.source_builds import rebuilds, startable_toolkits
 from cudafit.rules.libraries.platform import tagged_glibc
 
 
-def for_code(situation: Situation, need: Code) -> tuple[Remedy, ...]:
+def for_code(situation: Situation, need: NeedsKernels) -> tuple[Remedy, ...]:
     if need.is_refused:
         return tuple(searches(situation))
     native = () if need.machine_code == "or-ptx" else _other_build(situation, natively=True)
     return native if native or need.machine_code == "only" else _other_build(situation)
 
 
-def for_driver(situation: Situation, need: Driver) -> tuple[Remedy, ...]:
+def for_driver(situation: Situation, need: NeedsCuda) -> tuple[Remedy, ...]:
     """Replacements that start on this driver. No one should build a framework just for that."""
     package, gpu = situation.package, situation.fault.gpu
     if need.compiles_ptx:
@@ -41,19 +41,19 @@ def for_driver(situation: Situation, need: Driver) -> tuple[Remedy, ...]:
     capability = gpu.compute if gpu else None
     if package.framework and not package.conda:
         published = published_build(situation, package.framework, capability)
-        is_sure = published and not situation.is_hearsay  # a log does not show what else is there
+        is_sure = published and not situation.is_from_log  # a log does not show what else is there
         return published if is_sure else (*published, *searches(situation))
     is_possible = capability and startable_toolkits(situation, capability)
     return _other_build(situation, has_code=True) if is_possible else ()
 
 
-def for_gpu(situation: Situation, need: GpuBuild) -> tuple[Remedy, ...]:
+def for_gpu(situation: Situation, need: NeedsGpuBuild) -> tuple[Remedy, ...]:
     package = situation.package
     framework = frameworks().get(package.framework or "")
     gpu = min((gpu.compute for gpu in situation.target.gpus if gpu.compute), default=None)
     if situation.target.os == "windows" and (why := why_linux_only(package.name)):
         return tuple(only_on_linux(package.name, why))
-    if situation.is_hearsay:
+    if situation.is_from_log:
         return published_build(situation, package.framework or "", gpu)
     if not (framework and framework.cpu_build_of and gpu):
         return ()
@@ -75,7 +75,7 @@ def only_on_linux(name: str, why: str) -> Iterator[Remedy]:
     yield on_host(f"{why}. Use {name} under WSL2, which this sets up", install, needs_reboot=True)
 
 
-def for_glibc(situation: Situation, need: Glibc) -> tuple[Remedy, ...]:
+def for_glibc(situation: Situation, need: NeedsGlibc) -> tuple[Remedy, ...]:
     return for_older_glibc(situation, parse_version(situation.fault.found[0]))
 
 
@@ -110,7 +110,7 @@ def conda_search(package: Package, target: Target, *beside: Package) -> Remedy:
 def searches(situation: Situation) -> Iterator[Remedy]:
     package, artifact, target = situation.package, situation.artifact, situation.target
     family = families().get(package.framework or "")
-    is_published = package.version or (situation.is_hearsay and family and target.gpus)
+    is_published = package.version or (situation.is_from_log and family and target.gpus)
     if package.conda:
         yield conda_search(package, target)
     elif package.kind == "python" and is_published:
@@ -153,7 +153,7 @@ def _other_build(
             return published
         if published:
             return (*published, *searches(situation))
-    if situation.is_hearsay:
+    if situation.is_from_log:
         return tuple(searches(situation))
     if all(file.owner == package.name and family_of(file.name) for file in files):
         return tuple(_nvidia_library(situation, files[0], gpu))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from cudafit.facts.cuda import FIRST_CUDA_ON_CONDA
 from cudafit.facts.frameworks import frameworks
-from cudafit.model.faults import HostCompiler, Toolkit, Tools
+from cudafit.model.faults import NeedsHostCompiler, NeedsToolkit, NeedsTools
 from cudafit.model.remedies import (
     Below,
     Install,
@@ -21,7 +21,7 @@ from cudafit.remedies.situation import Situation
 from cudafit.rules.cuda_versions import usable_toolkits
 
 
-def for_toolkit(situation: Situation, need: Toolkit) -> Iterator[Remedy]:
+def for_toolkit(situation: Situation, need: NeedsToolkit) -> Iterator[Remedy]:
     version = dotted(need.release)
     if situation.target.os == "windows":
         yield on_host(f"Install CUDA {version} from NVIDIA's toolkit archive, without its driver")
@@ -41,7 +41,7 @@ def for_toolkit(situation: Situation, need: Toolkit) -> Iterator[Remedy]:
     )
 
 
-def for_host_compiler(situation: Situation, need: HostCompiler) -> Iterator[Remedy]:
+def for_host_compiler(situation: Situation, need: NeedsHostCompiler) -> Iterator[Remedy]:
     major = f"-{need.newest_gcc}" if need.newest_gcc and need.has_one else ""
     spec = f"gxx={need.newest_gcc}" if need.newest_gcc else "gxx"
     yield in_shell(
@@ -59,7 +59,7 @@ def for_host_compiler(situation: Situation, need: HostCompiler) -> Iterator[Reme
     )
 
 
-def for_tools(situation: Situation, need: Tools) -> Iterator[Remedy]:
+def for_tools(situation: Situation, need: NeedsTools) -> Iterator[Remedy]:
     package, names = situation.package, set(need.names)
     framework = frameworks().get(package.framework or "")
     if framework and names & {"ptxas", "libdevice"}:
@@ -74,7 +74,7 @@ def for_tools(situation: Situation, need: Tools) -> Iterator[Remedy]:
         hosts = (other.cuda for other in situation.artifact.packages if other.framework)
         usable = usable_toolkits([situation.target])[-1:]
         if release := next((cuda for cuda in (*hosts, *usable) if cuda[1:]), None):
-            yield from for_toolkit(situation, Toolkit(release))
+            yield from for_toolkit(situation, NeedsToolkit(release))
     headers = f"python{situation.python or 3}-dev"
     if specs := [
         spec for tool, spec in (("cc", "gcc"), ("python-headers", headers)) if tool in names

@@ -6,7 +6,7 @@ from posixpath import basename, dirname
 from cudafit.facts.libraries import cuda_of_soname, family_of
 from cudafit.facts.windows import dll_supplier, is_pythons, is_visual_cpp
 from cudafit.model.artifact import PlaceKind, Resolved
-from cudafit.model.faults import Library
+from cudafit.model.faults import NeedsLibrary
 from cudafit.model.paths import windows_path
 from cudafit.model.remedies import Call, Remedy, SetVariable, in_environment, on_host
 from cudafit.model.versions import dotted
@@ -19,7 +19,7 @@ from cudafit.rules.libraries.links import other_copies, undo
 _WINGET = Call(("winget", "install", "--exact", "--id", "Microsoft.VCRedist.2015+.x64"))
 
 
-def for_dll(situation: Situation, need: Library) -> list[Remedy]:
+def for_dll(situation: Situation, need: NeedsLibrary) -> list[Remedy]:
     if link := situation.wrong_copy:
         return list(_for_wrong_copy(situation, link))
     ways = dict.fromkeys(way for name in need.sonames for way in _for_absent(situation, name))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cudafit.facts.libraries import comes_with_driver, may_be_the_systems
 from cudafit.model.artifact import File, Resolved
-from cudafit.model.faults import Library
+from cudafit.model.faults import NeedsLibrary
 from cudafit.model.remedies import (
     Below,
     Call,
@@ -30,7 +30,7 @@ from cudafit.rules.libraries.links import is_cudnn_part, other_copies, undo
 _MAX_WAYS = 4
 
 
-def for_library(situation: Situation, need: Library) -> list[Remedy]:
+def for_library(situation: Situation, need: NeedsLibrary) -> list[Remedy]:
     if situation.artifact.os == "windows":
         return for_dll(situation, need)
     if link := situation.wrong_copy:
@@ -90,7 +90,7 @@ def _for_absent(situation: Situation, soname: str) -> Iterator[Remedy]:
         yield from supplies(situation, soname)
 
 
-def _for_stub(situation: Situation, need: Library, link: Resolved) -> Iterator[Remedy]:
+def _for_stub(situation: Situation, need: NeedsLibrary, link: Resolved) -> Iterator[Remedy]:
     is_roots = link.owner is None
     removal = [Call(("rm", link.path), is_roots)]
     if link.is_the_systems:
@@ -102,7 +102,7 @@ def _for_stub(situation: Situation, need: Library, link: Resolved) -> Iterator[R
         yield from supplies(situation, link.soname)
 
 
-def _for_wrong_copy(situation: Situation, need: Library, link: Resolved) -> Iterator[Remedy]:
+def _for_wrong_copy(situation: Situation, need: NeedsLibrary, link: Resolved) -> Iterator[Remedy]:
     copies = other_copies(situation.artifact, link.soname, link.location)
     good = next((copy for copy in copies if _would_do(copy, need)), None)
     owner = situation.named(link.owner)
@@ -133,7 +133,7 @@ def _is_foreign(link: Resolved) -> bool:
     return bool(has_suffix and major.isdecimal() and built and built[0] != int(major))
 
 
-def _would_do(copy: File, need: Library) -> bool:
+def _would_do(copy: File, need: NeedsLibrary) -> bool:
     linkage = copy.binary.linkage
     is_complete = not not_exported(need.symbols, [linkage.exports])
     return is_complete and set(need.versions) <= set(linkage.version_defs)

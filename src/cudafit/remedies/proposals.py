@@ -5,7 +5,7 @@ from typing import Any
 
 from cudafit.model import faults
 from cudafit.model.artifact import Artifact
-from cudafit.model.faults import Driver, DriverFor, Fault
+from cudafit.model.faults import Fault, NeedsCuda, NeedsDriverFor
 from cudafit.model.remedies import Remedy
 from cudafit.model.target import Target
 from cudafit.remedies import builds, compilers, drivers, libraries, releases, repairs
@@ -14,18 +14,18 @@ from cudafit.remedies.situation import Situation
 
 _NO_SOFTWARE = Artifact(name="", packages=(), kernel_names=lambda *_: [])
 _CHANGES_OF_SOFTWARE: dict[type, Callable[[Situation, Any], Iterable[Remedy]]] = {
-    faults.Code: builds.for_code,
-    faults.GpuBuild: builds.for_gpu,
-    faults.Driver: builds.for_driver,
-    faults.Glibc: builds.for_glibc,
-    faults.Library: libraries.for_library,
-    faults.Intact: repairs.for_intact,
-    faults.BuiltFor: repairs.for_framework,
-    faults.Importable: releases.for_importable,
-    faults.Cured: releases.for_cured,
-    faults.Tools: compilers.for_tools,
-    faults.Toolkit: compilers.for_toolkit,
-    faults.HostCompiler: compilers.for_host_compiler,
+    faults.NeedsKernels: builds.for_code,
+    faults.NeedsGpuBuild: builds.for_gpu,
+    faults.NeedsCuda: builds.for_driver,
+    faults.NeedsGlibc: builds.for_glibc,
+    faults.NeedsLibrary: libraries.for_library,
+    faults.NeedsIntactFiles: repairs.for_intact,
+    faults.NeedsMatchingBuild: repairs.for_framework,
+    faults.NeedsWorkingImport: releases.for_importable,
+    faults.NeedsRequirement: releases.for_cured,
+    faults.NeedsTools: compilers.for_tools,
+    faults.NeedsToolkit: compilers.for_toolkit,
+    faults.NeedsHostCompiler: compilers.for_host_compiler,
 }
 
 
@@ -49,8 +49,8 @@ def other_software(situation: Situation) -> tuple[Remedy, ...]:
 
 def _other_driver(situation: Situation) -> tuple[Remedy, ...]:
     need, gpu = situation.fault.need, situation.fault.gpu
-    if isinstance(need, DriverFor):
+    if isinstance(need, NeedsDriverFor):
         return (drivers.install_driver(situation.target, need.gpu, oldest=need.oldest_branch),)
-    if isinstance(need, Driver) and gpu:
+    if isinstance(need, NeedsCuda) and gpu:
         return drivers.driver_remedies(situation.target, gpu, cuda=need.cuda)
     return ()

@@ -7,7 +7,7 @@ from cudafit.facts.frameworks import Build, builds, frameworks
 from cudafit.facts.libraries import NEW_CUDNN, needs_old_cudnn
 from cudafit.facts.releases import Release, releases, running_releases
 from cudafit.model.arch import Arch, Capability
-from cudafit.model.binary import Entry
+from cudafit.model.binary import FatbinEntry
 from cudafit.model.remedies import Remedy, in_environment
 from cudafit.model.versions import Version, dotted, leading_version, parse_version
 from cudafit.remedies.situation import Situation
@@ -127,6 +127,6 @@ def _has_release(build: Build, release: Version) -> bool:
 
 
 def _has_code(build: Build, gpu: Capability, natively: bool) -> bool:
-    entries = [Entry("sass", Arch(number)) for number in build.sass]
-    entries += [Entry("ptx", Arch(build.ptx))] if build.ptx and not natively else []
+    entries = [FatbinEntry("sass", Arch(number)) for number in build.sass]
+    entries += [FatbinEntry("ptx", Arch(build.ptx))] if build.ptx and not natively else []
     return any(runs(entry, gpu) for entry in entries)

@@ -6,14 +6,14 @@ from cudafit.facts.advisories import split_requirement
 from cudafit.facts.frameworks import matches_any
 from cudafit.facts.python import requirement_for
 from cudafit.model.artifact import Package
-from cudafit.model.faults import Cured, Importable
+from cudafit.model.faults import NeedsRequirement, NeedsWorkingImport
 from cudafit.model.imports import ImportFailure
 from cudafit.model.remedies import Remedy, in_environment
 from cudafit.model.text import listing, normalised
 from cudafit.remedies.situation import Situation
 
 
-def for_cured(situation: Situation, need: Cured) -> Iterator[Remedy]:
+def for_cured(situation: Situation, need: NeedsRequirement) -> Iterator[Remedy]:
     package = situation.package
     for requirement in need.requirements:
         name = split_requirement(requirement)[0]
@@ -25,7 +25,7 @@ def for_cured(situation: Situation, need: Cured) -> Iterator[Remedy]:
             yield in_environment(f"Install {requirement}", install)
 
 
-def for_importable(situation: Situation, need: Importable) -> Iterator[Remedy]:
+def for_importable(situation: Situation, need: NeedsWorkingImport) -> Iterator[Remedy]:
     failure = need.failure
     importer = situation.named(failure.importer) or situation.package
     if requirement := missing_requirement(failure, importer):

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from cudafit.facts.packages import refusal
 from cudafit.model.artifact import Package
-from cudafit.model.faults import BuiltFor, Intact
-from cudafit.model.remedies import Install, Remedy, Way, in_environment
+from cudafit.model.faults import NeedsIntactFiles, NeedsMatchingBuild
+from cudafit.model.remedies import Install, InstallMode, Remedy, in_environment
 from cudafit.remedies.builds import conda_search
 from cudafit.remedies.situation import Situation
 from cudafit.remedies.source_builds import build_package, source_of
 
 
-def for_intact(situation: Situation, need: Intact) -> Iterator[Remedy]:
+def for_intact(situation: Situation, need: NeedsIntactFiles) -> Iterator[Remedy]:
     fault, owner = situation.fault, situation.named(need.package)
     if fault.found and owner:
         yield _unclobbered(situation, owner, fault.found[0])
@@ -23,7 +23,7 @@ def for_intact(situation: Situation, need: Intact) -> Iterator[Remedy]:
         yield Remedy("Download or build it again")
 
 
-def for_framework(situation: Situation, need: BuiltFor) -> Iterator[Remedy]:
+def for_framework(situation: Situation, need: NeedsMatchingBuild) -> Iterator[Remedy]:
     package, host = situation.package, situation.named(need.package)
     assert host is not None
     if need.releases and not host.conda:
@@ -56,7 +56,7 @@ def _against(situation: Situation, host: Package, editable: bool) -> Remedy:
     summary = f"Build it again against {host.label}"
     if not (source := source_of(situation.package)):
         return Remedy(f"{summary}, or get its wheel for that from where this one came")
-    way: Way = "editable" if editable else "source-again"
+    way: InstallMode = "editable" if editable else "source-again"
     return in_environment(summary, situation.install("pip", source, way=way))
 
 

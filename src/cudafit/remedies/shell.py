@@ -14,15 +14,15 @@ from cudafit.model.remedies import (
     ChangeDriver,
     InSite,
     Install,
+    InstallMode,
     Rebuild,
     Remove,
     Rewrite,
     SetVariable,
-    Value,
-    Way,
+    VariableValue,
 )
 
-PIP_FLAGS: dict[Way, str] = {
+PIP_FLAGS: dict[InstallMode, str] = {
     "plain": "",
     "upgrade": "-U",
     "again": "--force-reinstall --no-deps",
@@ -31,7 +31,7 @@ PIP_FLAGS: dict[Way, str] = {
     "wheel-again": "--force-reinstall --only-binary",
     "editable": "--no-build-isolation -e",
 }
-CONDA_FLAGS: dict[Way, str] = {"upgrade": "--update-specs", "again": "--force-reinstall"}
+CONDA_FLAGS: dict[InstallMode, str] = {"upgrade": "--update-specs", "again": "--force-reinstall"}
 FIND_SITE = "import site; print(site.getsitepackages()[0])"
 
 
@@ -100,7 +100,7 @@ class Shell:
         rest = ":$PATH" if name == "PATH" else f"${{{name}:+:${name}}}"
         return f"{name}={self.value(value, rest if variable.mode == 'prepend' else '')}"
 
-    def value(self, value: Value, rest: str = "") -> str:
+    def value(self, value: VariableValue, rest: str = "") -> str:
         if isinstance(value, Below):
             above = self.home if value.variable == "HOME" else f"${value.variable}"
             return f'"{above}/{value.path}{rest}"'

@@ -7,7 +7,7 @@ from functools import cached_property
 from cudafit.facts.windows import python_of
 from cudafit.model.artifact import Artifact, File, Package, Resolved
 from cudafit.model.faults import Fault
-from cudafit.model.remedies import Install, Manager, Remove, Way
+from cudafit.model.remedies import Install, InstallMode, Manager, Remove
 from cudafit.model.target import Target
 from cudafit.model.versions import dotted
 
@@ -54,7 +54,7 @@ class Situation:
         return all(gap.uses_path for gap in gaps)
 
     @property
-    def is_hearsay(self) -> bool:
+    def is_from_log(self) -> bool:
         """The software is known from a log alone."""
         return not (self.package.files or self.package.overwritten)
 
@@ -62,14 +62,14 @@ class Situation:
     def is_from_index(self) -> bool:
         """Otherwise an index's package of this name may be a stranger's."""
         package = self.package
-        was_asked = package.has_sdist is not None or self.is_hearsay
+        was_asked = package.has_sdist is not None or self.is_from_log
         return not package.origin and (was_asked or self.artifact.installed)
 
     def named(self, name: str | None) -> Package | None:
         return self.artifact.package_named(name)
 
     def install(
-        self, manager: Manager, *specs: str, way: Way = "plain", index: str | None = None
+        self, manager: Manager, *specs: str, way: InstallMode = "plain", index: str | None = None
     ) -> Install:
         """Into the environment that was checked, or else the active one."""
         return Install(

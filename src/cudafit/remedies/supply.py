@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cudafit.facts.frameworks import frameworks
 from cudafit.facts.libraries import (
-    Library,
+    NvidiaLibrary,
     cuda_of_soname,
     family_of,
     split_soname,
@@ -16,7 +16,7 @@ from cudafit.facts.libraries import (
 )
 from cudafit.facts.packages import demands_of
 from cudafit.model.artifact import Package
-from cudafit.model.faults import BuiltFor, Driver, GpuBuild
+from cudafit.model.faults import NeedsCuda, NeedsGpuBuild, NeedsMatchingBuild
 from cudafit.model.remedies import (
     Below,
     Call,
@@ -61,13 +61,13 @@ def supplies(situation: Situation, soname: str) -> Iterator[Remedy]:
 
 def other_build_of(situation: Situation, supplier: Package) -> Iterator[Remedy]:
     if package_uses_cuda(supplier):
-        yield from for_framework(situation, BuiltFor(supplier.name))
+        yield from for_framework(situation, NeedsMatchingBuild(supplier.name))
     else:
         fault = replace(situation.fault, package=supplier.name, files=())
-        yield from for_gpu(dataclasses.replace(situation, fault=fault), GpuBuild())
+        yield from for_gpu(dataclasses.replace(situation, fault=fault), NeedsGpuBuild())
 
 
-def _of_nvidia(situation: Situation, library: Library, soname: str) -> Iterator[Remedy]:
+def _of_nvidia(situation: Situation, library: NvidiaLibrary, soname: str) -> Iterator[Remedy]:
     package = situation.package
     number = split_soname(soname)[1]
     shipped_in = cuda_of_soname(soname)
@@ -78,7 +78,7 @@ def _of_nvidia(situation: Situation, library: Library, soname: str) -> Iterator[
         return
     if host := _framework_of_another_cuda(situation, cuda):
         # With its library it would load, and then fail against the framework.
-        yield from for_framework(situation, BuiltFor(host.name))
+        yield from for_framework(situation, NeedsMatchingBuild(host.name))
         return
     is_old = not cuda or cuda[0] < FIRST_MINOR_COMPATIBLE
     rival = None if is_old else _installed_wheel(situation, library, cuda)
@@ -112,7 +112,7 @@ def _linked_frameworks(package: Package) -> set[str]:
     return {row.pip for name in needed if (row := suppliers().get(split_soname(name)[0]))}
 
 
-def _installed_wheel(situation: Situation, library: Library, cuda: Version) -> Package | None:
+def _installed_wheel(situation: Situation, library: NvidiaLibrary, cuda: Version) -> Package | None:
     """The one that would be written over. cuDNN and NCCL keep their paths for every CUDA."""
     majors = (cuda[0], *(range(11, 20) if library.own_release else ()))
     found = (situation.named(library.pip_name(major)) for major in majors)
@@ -120,7 +120,7 @@ def _installed_wheel(situation: Situation, library: Library, cuda: Version) -> P
 
 
 def _would_replace(
-    situation: Situation, rival: Package, library: Library, number: str, cuda: Version
+    situation: Situation, rival: Package, library: NvidiaLibrary, number: str, cuda: Version
 ) -> bool:
     """Whether to install the library would do nothing, or take another package's away."""
     others = (p for p in situation.artifact.packages if p.name != situation.package.name)
@@ -129,7 +129,7 @@ def _would_replace(
     return is_needed if is_other else _is_altered(situation, rival)
 
 
-def _is_release(wheel: Package, library: Library, number: str) -> bool:
+def _is_release(wheel: Package, library: NvidiaLibrary, number: str) -> bool:
     return library.title != "cuDNN" or wheel.version.startswith(f"{number}.")
 
 
@@ -142,7 +142,7 @@ def _is_altered(situation: Situation, wheel: Package) -> bool:
 
 
 def _beside(
-    situation: Situation, rival: Package, library: Library, number: str, cuda: Version
+    situation: Situation, rival: Package, library: NvidiaLibrary, number: str, cuda: Version
 ) -> Iterator[Remedy]:
     if _is_altered(situation, rival):
         yield reinstall(situation, rival)
@@ -165,7 +165,7 @@ def _beside(
 def _beyond_the_driver(situation: Situation, cuda: Version) -> Iterator[Remedy]:
     """The library would load, and CUDA would then refuse to start."""
     target, gpu = situation.target, situation.fault.gpu
-    need = Driver((cuda[0], 0) if cuda[0] >= FIRST_MINOR_COMPATIBLE else cuda)
+    need = NeedsCuda((cuda[0], 0) if cuda[0] >= FIRST_MINOR_COMPATIBLE else cuda)
     fault = replace(situation.fault, need=need)
     older = for_driver(dataclasses.replace(situation, fault=fault), need)
     supported = driver_cuda(target) or ()
@@ -180,7 +180,7 @@ def _ships(soname: str, cuda: Version) -> bool:
     return not releases or cuda[:2] in releases
 
 
-def _declared(package: Package, library: Library) -> str | None:
+def _declared(package: Package, library: NvidiaLibrary) -> str | None:
     """The requirement whose own pins bring the right release of the library."""
     framework = frameworks().get(package.framework or "")
     is_its = framework and (library.is_among(package.requires) or framework.extra_is_elsewhere)
@@ -194,7 +194,7 @@ def _declared(package: Package, library: Library) -> str | None:
     return f"{name}=={package.version}"
 
 
-def _from_wheel(situation: Situation, library: Library, number: str, cuda: Version) -> Remedy:
+def _from_wheel(situation: Situation, library: NvidiaLibrary, number: str, cuda: Version) -> Remedy:
     name = library.pip_name(cuda[0])
     has_suffix = name.endswith(f"cu{cuda[0]}")
     is_pinned = not has_suffix or (library.own_release and number not in ("", "0"))
@@ -217,7 +217,7 @@ def _from_wheel(situation: Situation, library: Library, number: str, cuda: Versi
     )
 
 
-def _from_conda(situation: Situation, library: Library, number: str, cuda: Version) -> Remedy:
+def _from_conda(situation: Situation, library: NvidiaLibrary, number: str, cuda: Version) -> Remedy:
     version = dotted(cuda[:2] if cuda[:1] < (FIRST_MINOR_COMPATIBLE,) else cuda[:1])
     is_split = cuda[:1] > (FIRST_MINOR_COMPATIBLE,)
     specs = [f"{'cuda-version' if is_split else 'cudatoolkit'}={version}"] if cuda else []

@@ -18,7 +18,7 @@ from cudafit.model.remedies import (
     Remove,
     Run,
     SetVariable,
-    Value,
+    VariableValue,
 )
 from cudafit.remedies.shell import conda_words, pip_words
 
@@ -170,7 +170,7 @@ def _tail(folder: Below | InSite) -> str:
     return "\\" + folder.path.replace("/", "\\")
 
 
-def _settled(value: Value) -> Value:
+def _settled(value: VariableValue) -> VariableValue:
     """On Windows, an interpreter's path tells where its packages are."""
     if isinstance(value, InSite) and (home := ntpath.dirname(windows_path(value.python))):
         prefix = ntpath.dirname(home) if ntpath.basename(home).lower() == "scripts" else home

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from cudafit.model.build import Outcome, Plan
+from cudafit.model.build import BuildPlan, BuildReport
 from cudafit.model.findings import Report
 from cudafit.model.text import printable, shortened
 from cudafit.report.printing import print_blocks
@@ -13,7 +13,7 @@ from cudafit.report.terminal import finding_blocks, print_report
 _ORIGINS = {"nowhere": "--toolkit or --base-image", "bazel": "Bazel's own download"}
 
 
-def print_plan(plan: Plan, *, verbose: bool = False) -> None:
+def print_plan(plan: BuildPlan, *, verbose: bool = False) -> None:
     source = plan.source
     origin = plan.toolkit or plan.base_image or _ORIGINS.get(plan.cuda_from, plan.cuda_from)
     rows = {
@@ -45,7 +45,7 @@ def print_plan(plan: Plan, *, verbose: bool = False) -> None:
     print_blocks([printable(line) for line in block] for block in blocks if block)
 
 
-def print_outcome(outcome: Outcome) -> None:
+def print_outcome(outcome: BuildReport) -> None:
     if outcome.results and outcome.verdict:
         print_report(
             Report(verdict=outcome.verdict, results=outcome.results, findings=outcome.findings)

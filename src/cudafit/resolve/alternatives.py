@@ -11,9 +11,9 @@ from cudafit.index.platform import PYTHONS, Platform
 from cudafit.index.selection import lists_sdist
 from cudafit.index.urls import redacted
 from cudafit.inputs.classify import ListFile
-from cudafit.inputs.fetching import Fetching
+from cudafit.inputs.options import IndexOptions
 from cudafit.model.artifact import Package
-from cudafit.model.faults import Glibc, is_blocking
+from cudafit.model.faults import NeedsGlibc, is_blocking
 from cudafit.model.remedies import Call, Remedy, in_shell
 from cudafit.model.target import Target
 from cudafit.model.text import listing
@@ -30,18 +30,18 @@ _MAX_TRIES = 3
 
 
 def advice(
-    search: Search, machines: Sequence[Target], names: Sequence[str], fetching: Fetching
+    search: Search, machines: Sequence[Target], names: Sequence[str], index_options: IndexOptions
 ) -> tuple[Remedy, ...]:
-    """Those that need no root come first. `names` and `fetching` are as the user gave them."""
+    """Those that need no root come first. `names` and `index_options` are as the user gave them."""
     asked: list[str] = []
     for name in names:
         asked += ["-r", name] if isinstance(name, ListFile) else [name]
-    asked += ["--index-url", fetching.index_url] if fetching.index_url else []
+    asked += ["--index-url", index_options.index_url] if index_options.index_url else []
     fixes = [
         *_other_python(search, asked),
         *_newer_glibc(search),
         *newer_driver(search, machines),
-        *_from_source(search, fetching.index_url or search.wanted.settings.index),
+        *_from_source(search, index_options.index_url or search.wanted.settings.index),
     ]
     return tuple(sorted(fixes, key=lambda fix: fix.needs_root))
 
@@ -140,7 +140,7 @@ def _newer_glibc(search: Search) -> Iterator[Remedy]:
     if search.platform.glibc and (is_in_the_way or _unlocks(search, platform)):
         targets = [replace(target, glibc=None) for target in search.targets]
         if answer := _again(search, platform, targets):
-            needs = (one.text for one in answer.stack.premises if isinstance(one.need, Glibc))
+            needs = (one.text for one in answer.stack.premises if isinstance(one.need, NeedsGlibc))
             glibc = next(needs, "needs a newer glibc")
             summary = f"{_named(answer)} fits, but {glibc}: use a container, or try --conda"
             yield Remedy(summary)

@@ -16,14 +16,21 @@ from cudafit.facts.causes import has_trait
 from cudafit.facts.frameworks import framework_of, frameworks
 from cudafit.index.offers import Offer, contemporary, installable, matching
 from cudafit.index.platform import Platform
-from cudafit.index.requirements import Wanted
-from cudafit.index.selection import Chosen, Resolver
+from cudafit.index.requirements import InstallRequest
+from cudafit.index.selection import ResolvedFile, Resolver
 from cudafit.index.session import Session
 from cudafit.index.uv import UvError
-from cudafit.inputs.fetching import borrowings
+from cudafit.inputs.options import borrowings
 from cudafit.inputs.remote import site_of
 from cudafit.model.artifact import Artifact
-from cudafit.model.faults import BuiltFor, Cured, Fault, Importable, Premise, is_blocking
+from cudafit.model.faults import (
+    Fault,
+    NeedsMatchingBuild,
+    NeedsRequirement,
+    NeedsWorkingImport,
+    Premise,
+    is_blocking,
+)
 from cudafit.model.imports import ImportFailure
 from cudafit.model.target import Target
 from cudafit.model.text import counted, shortened
@@ -40,8 +47,8 @@ Limits = tuple[str, ...]
 """Constraints that the search has added."""
 
 
-class Stack(NamedTuple):
-    files: list[Chosen]
+class JudgedStack(NamedTuple):
+    files: list[ResolvedFile]
     assessments: list[Assessment]
     borrowed: dict[str, str]
     limited: set[str]
@@ -58,7 +65,11 @@ class FoundFamily(Exception):  # noqa: N818 - it is no error
 
 class Attempt:
     def __init__(
-        self, wanted: Wanted, session: Session, platform: Platform, targets: Sequence[Target]
+        self,
+        wanted: InstallRequest,
+        session: Session,
+        platform: Platform,
+        targets: Sequence[Target],
     ) -> None:
         self.wanted = wanted
         self.session = session
@@ -70,14 +81,14 @@ class Attempt:
         ]
         self.faults: dict[str, dict[Version, Rejection]] = {}
         self.conflicts: list[str] = []
-        self.doubtful: Stack | None = None
+        self.doubtful: JudgedStack | None = None
         """The newest stack against which nothing is known, and which cannot be judged."""
         self._targets = targets
         self.repositories: dict[str, str] = {}
         self._alone: dict[str, Rejection | None] = {}
         self._installable: dict[str, list[Offer]] = {}
 
-    def run(self, watched: Sequence[str], floor: Limits) -> Stack | None:
+    def run(self, watched: Sequence[str], floor: Limits) -> JudgedStack | None:
         """Raises FoundFamily for a dependency that is among `watched`."""
         pending = deque(self._opening_limits(floor))
         seen: set[frozenset[str]] = set()
@@ -91,7 +102,7 @@ class Attempt:
             if met := [chosen.name for chosen in files if chosen.name in watched]:
                 raise FoundFamily(*met)
             outcome = self._judge(files, limits)
-            if isinstance(outcome, Stack):
+            if isinstance(outcome, JudgedStack):
                 return outcome
             pending += outcome
         if pending:
@@ -146,7 +157,7 @@ class Attempt:
             return f"{asked} has no wheel for {self.platform}"
         return f"no release matches {asked}"
 
-    def _solve(self, limits: Limits) -> list[Chosen] | None:
+    def _solve(self, limits: Limits) -> list[ResolvedFile] | None:
         constraints = [*self.wanted.constraints, *map(Requirement, limits)]
         asked = [r.name for r in self.wanted.requirements if not r.url]
         if not all(self.releases(name, limits, source=True) for name in asked):
@@ -165,7 +176,7 @@ class Attempt:
                 self.conflicts.append(text)
             return None
 
-    def _judge(self, files: list[Chosen], limits: Limits) -> Stack | list[Limits]:
+    def _judge(self, files: list[ResolvedFile], limits: Limits) -> JudgedStack | list[Limits]:
         """The stack if it passes, or else what to try in its place."""
         # A framework is in the catalogue, and what was asked for is one wheel of the hundreds.
         first = [chosen for chosen in files if _stands_alone(chosen.name)]
@@ -182,7 +193,7 @@ class Attempt:
             )
         seen = assessed(artifact, self._targets)
         found = [fault for one in seen for fault in one.faults]
-        stack = Stack(files, seen, borrowed, {Requirement(rule).name for rule in limits})
+        stack = JudgedStack(files, seen, borrowed, {Requirement(rule).name for rule in limits})
         if not (finding := next(filter(self._rejects, found), None)):
             if self._has_lost_the_gpu(found):
                 self.conflicts.append("the older releases that would pass hold no GPU code")
@@ -217,10 +228,10 @@ class Attempt:
         framework = frameworks().get(framework_of(name) or "")
         return bool(framework and asked & {framework_of(name), framework.cpu_build_of})
 
-    def _is_faulty(self, chosen: Chosen) -> bool:
+    def _is_faulty(self, chosen: ResolvedFile) -> bool:
         return self._fault_of(chosen) is not None
 
-    def _fault_of(self, chosen: Chosen) -> Rejection | None:
+    def _fault_of(self, chosen: ResolvedFile) -> Rejection | None:
         if not chosen.wheel:
             return None
         if chosen.wheel.url not in self._alone:
@@ -240,7 +251,7 @@ class Attempt:
     def _is_fixed(self, name: str) -> bool:
         return any(r.name == name and r.url for r in self.wanted.requirements)
 
-    def _without(self, chosen: Chosen, limits: Limits) -> list[Limits]:
+    def _without(self, chosen: ResolvedFile, limits: Limits) -> list[Limits]:
         if self._is_fixed(chosen.name):
             self._note_dead_end(chosen.name)
             return []
@@ -257,7 +268,7 @@ class Attempt:
 
         def trial(number: int) -> Rejection | None:
             offer = releases[number]
-            return self._fault_of(Chosen(name, str(offer.version), offer.link))
+            return self._fault_of(ResolvedFile(name, str(offer.version), offer.link))
 
         def cost(number: int) -> int | None:
             link = releases[number].link
@@ -280,7 +291,7 @@ class Attempt:
             self.conflicts.append(f"no release of {name} passes; of {version}, {reason}")
 
     def _of_their_time(
-        self, failure: ImportFailure, files: dict[str, Chosen], limits: Limits
+        self, failure: ImportFailure, files: dict[str, ResolvedFile], limits: Limits
     ) -> Iterator[Limits]:
         """Yields limits that hold a dependency to the time of the package that imports it."""
         importer = files.get(failure.importer or "")
@@ -292,19 +303,19 @@ class Attempt:
                 yield (*limits, f"{name}<={then.public}")
 
     def _blind_steps(
-        self, artifact: Artifact, finding: Fault, files: dict[str, Chosen], limits: Limits
+        self, artifact: Artifact, finding: Fault, files: dict[str, ResolvedFile], limits: Limits
     ) -> Iterator[Limits]:
         """For a fault that shows only in company, with no hint of how far back the cure lies."""
         if not (chosen := files.get(finding.package or "")) or not chosen.version:
             self.conflicts.append(f"{finding.package or 'the stack'}: {finding.summary}")
             return
-        if isinstance(finding.need, BuiltFor) and finding.need.releases:
+        if isinstance(finding.need, NeedsMatchingBuild) and finding.need.releases:
             yield (*limits, finding.need.package + finding.need.releases)
             return
-        if isinstance(finding.need, Cured):
+        if isinstance(finding.need, NeedsRequirement):
             cures = finding.need.requirements
             yield from ((*limits, cure) for cure in cures if split_requirement(cure)[0] in files)
-        if isinstance(finding.need, Importable):
+        if isinstance(finding.need, NeedsWorkingImport):
             yield from self._of_their_time(finding.need.failure, files, limits)
         name, version = chosen.name, Version(chosen.version)
         self.faults.setdefault(name, {}).setdefault(

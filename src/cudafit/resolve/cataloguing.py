@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from cudafit.catalogue.lookup import as_reading
-from cudafit.catalogue.rows import READER, Row, save, shelved_in
+from cudafit.catalogue.rows import READER, Row, row_files_in, save
 from cudafit.catalogue.trimming import has_exports, project_of, trimmed
 from cudafit.facts.releases import Selection
 from cudafit.files.progress import reading
@@ -16,7 +16,7 @@ from cudafit.files.zip_reading import Archive
 from cudafit.index.links import IndexFile
 from cudafit.index.offers import Offer, installable, matching, offers
 from cudafit.index.platform import PYTHONS, Platform
-from cudafit.index.requirements import Wanted, parse_requirement
+from cudafit.index.requirements import InstallRequest, parse_requirement
 from cudafit.index.selection import Resolver
 from cudafit.index.session import Session
 from cudafit.inputs.remote import python_version
@@ -47,7 +47,7 @@ def selected(selection: Selection, session: Session) -> dict[IndexFile, bool]:
 def _installed_by(text: str, session: Session, platforms: Sequence[Platform]) -> list[IndexFile]:
     newest = _last_patches(text, session, platforms)[0]
     platform = next(p for p in platforms if installable([newest], p))
-    files = Resolver(session, platform).files(Wanted([Requirement(text)]))
+    files = Resolver(session, platform).files(InstallRequest([Requirement(text)]))
     return [chosen.wheel for chosen in files if chosen.wheel]
 
 
@@ -73,7 +73,7 @@ def _sha256(link: IndexFile) -> str:
 
 def write_rows(links: Mapping[IndexFile, bool], session: Session, folder: Path) -> Iterator[Path]:
     """A row that today's reader made is kept, so a run that was stopped goes on where it was."""
-    kept = {entry.wheel: entry for entry in shelved_in(folder)}
+    kept = {entry.wheel: entry for entry in row_files_in(folder)}
     for link, keeps_exports in links.items():
         row = kept[link.name].load() if link.name in kept else None
         is_current = row and (row.reader, row.sha256) == (READER, _sha256(link))
@@ -95,10 +95,10 @@ def _pythons(link: IndexFile, session: Session) -> tuple[str, ...]:
 
 
 def prune(folder: Path, kept: Sequence[Path]) -> None:
-    for entry in shelved_in(folder):
+    for entry in row_files_in(folder):
         if entry.path not in kept:
             entry.path.unlink()
-    shelved_in.cache_clear()
+    row_files_in.cache_clear()
 
 
 def row_of(wheel: str, sha256: str, archive: Archive, keeps_exports: bool = False) -> Row:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cudafit.checking import check_artifacts
 from cudafit.inputs.classify import ListFile
-from cudafit.inputs.fetching import Fetching, borrowings
+from cudafit.inputs.options import IndexOptions, borrowings
 from cudafit.inputs.request import conda_specs
 from cudafit.model.errors import CudafitError
 from cudafit.model.target import Target
@@ -23,7 +23,7 @@ from cudafit.resolve.wheels import resolve_wheels
 def resolve(
     names: Sequence[str],
     machines: Sequence[Target],
-    fetching: Fetching,
+    index_options: IndexOptions,
     *,
     conda: bool = False,
     folder: Path | None = None,
@@ -37,12 +37,12 @@ def resolve(
         )
     if folder:
         refuse_occupied(folder, replaces)
-    if (specs := conda_specs(names, fetching)) or conda:
-        resolution = _from_conda(specs or names, machines, fetching, folder, replaces)
+    if (specs := conda_specs(names, index_options)) or conda:
+        resolution = _from_conda(specs or names, machines, index_options, folder, replaces)
     else:
         # The Resolution tells of those that matter: the chosen wheels'.
         with borrowings():
-            resolution, answer = resolve_wheels(names, machines, fetching, seconds, narrator)
+            resolution, answer = resolve_wheels(names, machines, index_options, seconds, narrator)
         if answer and folder:
             install_wheels(answer, folder, replaces)
     if not (folder and resolution.packages):
@@ -54,16 +54,20 @@ def resolve(
 def _from_conda(
     specs: Sequence[str],
     machines: Sequence[Target],
-    fetching: Fetching,
+    index_options: IndexOptions,
     folder: Path | None,
     replaces: bool,
 ) -> Resolution:
     from cudafit.index.conda import install_conda
     from cudafit.resolve.conda import resolve_conda
 
-    if fetching.offline or fetching.index_url or any(isinstance(s, ListFile) for s in specs):
+    if (
+        index_options.offline
+        or index_options.index_url
+        or any(isinstance(s, ListFile) for s in specs)
+    ):
         raise CudafitError("--conda takes none of -r, --index-url and --offline")
-    resolution, records = resolve_conda(specs, machines, fetching.python)
+    resolution, records = resolve_conda(specs, machines, index_options.python)
     if records and folder:
         with staged_environment(folder, replaces) as new:
             install_conda(records, new, moved_to=folder)

@@ -10,8 +10,8 @@ from cudafit.files.staging import ASIDE, staged, staged_into, sweep
 from cudafit.index import uv
 from cudafit.model.errors import CudafitError, naming
 from cudafit.model.text import listing
-from cudafit.resolve.belongings import users_files
 from cudafit.resolve.stacks import Answer
+from cudafit.resolve.user_files import users_files
 
 
 def refuse_occupied(folder: Path, replaces: bool) -> None:

@@ -16,7 +16,7 @@ from cudafit.model.versions import Version, dotted
 from cudafit.rules.cuda_versions import driver_starts
 from cudafit.rules.judge import judge
 
-Way = Literal["older", "newer", "elsewhere"]
+Direction = Literal["older", "newer", "elsewhere"]
 
 
 class Rejection(NamedTuple):
@@ -24,7 +24,7 @@ class Rejection(NamedTuple):
 
     cause: str
     reason: str
-    way: Way = "elsewhere"
+    way: Direction = "elsewhere"
     """Which releases may be free of it."""
     driver: str | None = None
     """The driver that would cure it."""

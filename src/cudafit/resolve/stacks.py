@@ -11,16 +11,16 @@ from packaging.version import Version
 from cudafit.facts.variants import families
 from cudafit.index.offers import installable
 from cudafit.index.platform import Platform
-from cudafit.index.requirements import Wanted
+from cudafit.index.requirements import InstallRequest
 from cudafit.index.selection import Resolver
 from cudafit.index.session import Session
 from cudafit.index.settings import Settings
 from cudafit.index.urls import local_path
 from cudafit.model.target import Target
 from cudafit.model.versions import parse_version
-from cudafit.resolve.candidate import Attempt, FoundFamily, Stack
+from cudafit.resolve.candidate import Attempt, FoundFamily, JudgedStack
 from cudafit.resolve.rejections import Rejection, cuda_rejection
-from cudafit.resolve.variants import Option, Sites, Source, followed, options_for
+from cudafit.resolve.variants import Option, Sites, VariantPages, followed, options_for
 
 _MAX_COMBINATIONS = 64
 _NO_VERSION = Version("0")
@@ -51,7 +51,7 @@ class Candidate(NamedTuple):
 
 class Answer(NamedTuple):
     candidate: Candidate
-    stack: Stack
+    stack: JudgedStack
 
     @property
     def newness(self) -> Newness:
@@ -78,7 +78,11 @@ class Answer(NamedTuple):
 
 class Search:
     def __init__(
-        self, wanted: Wanted, session: Session, platform: Platform, targets: Sequence[Target]
+        self,
+        wanted: InstallRequest,
+        session: Session,
+        platform: Platform,
+        targets: Sequence[Target],
     ) -> None:
         self.session = session
         self.platform = platform
@@ -156,7 +160,7 @@ class Search:
             if all(found):
                 yield self._candidate(combination, list(filter(None, found)))
 
-    def _candidate(self, options: tuple[Option, ...], sources: list[Source]) -> Candidate:
+    def _candidate(self, options: tuple[Option, ...], sources: list[VariantPages]) -> Candidate:
         pages = tuple(page for source in sources for page in source.pages)
         settings = self.session.settings.overlaid(Settings(find_links=pages))
         session = self.session.under(settings) if pages else self.session

@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from cudafit.catalogue.rows import Row, shelved_in
+from cudafit.catalogue.rows import Row, row_files_in
 from cudafit.catalogue.trimming import project_of
 from cudafit.facts.cuda import chips
 from cudafit.facts.frameworks import framework_of
@@ -25,7 +25,7 @@ _OLDEST_SHOWN = Capability(3, 7)
 
 def digests(folder: Path) -> dict[str, str]:
     """The texts, by their paths in the source tree."""
-    releases = releases_of(list(filter(None, (entry.load() for entry in shelved_in(folder)))))
+    releases = releases_of(list(filter(None, (entry.load() for entry in row_files_in(folder)))))
     return {
         "src/cudafit/facts/tables/releases.toml": releases_toml(releases),
         "docs/support.md": support_page(releases),

@@ -28,7 +28,7 @@ class Option(NamedTuple):
     variant: Variant = Variant("")
 
 
-class Source(NamedTuple):
+class VariantPages(NamedTuple):
     """What makes the solver take an option's own files."""
 
     pages: tuple[str, ...] = ()
@@ -91,7 +91,7 @@ class Sites:
             if text
         )
 
-    def sources(self, options: Sequence[Option], main: Resolver) -> list[Source | None]:
+    def sources(self, options: Sequence[Option], main: Resolver) -> list[VariantPages | None]:
         """None for an option that has no files."""
         return self._session.each(lambda option: self._source(option, main), options, 16)
 
@@ -103,7 +103,7 @@ class Sites:
     def _page(self, option: Option, project: str) -> str:
         return f"{self._site(option.family)}/{option.variant.page.format(project=project)}"
 
-    def _source(self, option: Option, main: Resolver) -> Source | None:
+    def _source(self, option: Option, main: Resolver) -> VariantPages | None:
         if not self._site(option.family):
             return None
         family = families()[option.family]
@@ -121,7 +121,7 @@ class Sites:
                 unwanted = sorted({v.public for v in others} - {v.public for v in own})
                 pages.append(page)
                 constraints.append(Requirement(project + ",".join(f"!={v}" for v in unwanted)))
-        return Source(tuple(pages), tuple(constraints))
+        return VariantPages(tuple(pages), tuple(constraints))
 
     def _links(self, page: str) -> list[IndexFile]:
         try:

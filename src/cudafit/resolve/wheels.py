@@ -9,9 +9,9 @@ from packaging.version import Version
 from cudafit.checking import report_of
 from cudafit.facts.frameworks import framework_of
 from cudafit.facts.windows import why_linux_only
-from cudafit.index.selection import Chosen, Resolver
+from cudafit.index.selection import ResolvedFile, Resolver
 from cudafit.index.urls import redacted
-from cudafit.inputs.fetching import Fetching
+from cudafit.inputs.options import IndexOptions
 from cudafit.inputs.request import platform_for, read_request
 from cudafit.model.errors import CudafitError
 from cudafit.model.findings import Fix
@@ -35,12 +35,12 @@ _MAX_CONFLICTS = 3
 def resolve_wheels(
     names: Sequence[str],
     machines: Sequence[Target],
-    fetching: Fetching,
+    index_options: IndexOptions,
     seconds: float,
     narrator: Narrator,
 ) -> tuple[Resolution, Answer | None]:
-    wanted, session = read_request(names, fetching)
-    platform, targets = platform_for(machines, fetching.python), one_gpu_each(machines)
+    wanted, session = read_request(names, index_options)
+    platform, targets = platform_for(machines, index_options.python), one_gpu_each(machines)
     if not any(platform.holds(requirement.marker) for requirement in wanted.requirements):
         raise CudafitError(f"the markers rule out every requirement for {platform}")
     resolution = blank(machines, platform)
@@ -56,7 +56,7 @@ def resolve_wheels(
         with limited(seconds, narrator):
             if not search.run():
                 search.best = search.doubtful
-                fixes = tuple(map(rendered, advice(search, machines, names, fetching)))
+                fixes = tuple(map(rendered, advice(search, machines, names, index_options)))
     except OutOfTimeError:
         session.resume()
         is_late = True
@@ -77,7 +77,7 @@ def resolve_wheels(
         pins=tuple(_pins(answer)),
         unreachable=search.sites.unreachable,
     )
-    stated = replace(wanted.settings, index=fetching.index_url or wanted.settings.index)
+    stated = replace(wanted.settings, index=index_options.index_url or wanted.settings.index)
     resolution = with_sources(resolution, answer, session.settings, stated)
     words = ["python", "-m", "pip", "install", *resolution.pins, *resolution.index_flags()]
     command = rendered(in_shell("", Call(tuple(words)))).command
@@ -157,7 +157,7 @@ def _pins(answer: Answer) -> Iterator[str]:
             yield f"{name}=={chosen.version}"
 
 
-def _pinned(chosen: Chosen, borrowed: dict[str, str]) -> Pinned:
+def _pinned(chosen: ResolvedFile, borrowed: dict[str, str]) -> Pinned:
     file = chosen.source or chosen.wheel
     return Pinned(
         name=chosen.name,

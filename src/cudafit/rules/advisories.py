@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from cudafit.facts.advisories import Advisory, Circumstances, advisories_of, applies
 from cudafit.model.artifact import Artifact, Package
-from cudafit.model.faults import Cured, Fault
+from cudafit.model.faults import Fault, NeedsRequirement
 from cudafit.model.findings import Severity
 from cudafit.model.remedies import Remedy, SetVariable, in_environment, on_host
 from cudafit.model.target import Gpu, Target
@@ -51,7 +51,7 @@ def advisory_fault(row: Advisory, label: str, severity: Severity) -> Fault:
         severity=severity,
         summary=f"{label}{beside} {row.symptom}",
         evidence=(*evidence, f"reported at {row.source}"),
-        need=Cured(row.cures, row.names) if row.cures else None,
+        need=NeedsRequirement(row.cures, row.names) if row.cures else None,
         remedies=tuple(remedies),
     )
 

@@ -13,8 +13,8 @@ from cudafit.model.artifact import Artifact, Package
 from cudafit.model.compilers import Compilers
 from cudafit.model.faults import (
     Fault,
-    HostCompiler,
-    Toolkit,
+    NeedsHostCompiler,
+    NeedsToolkit,
 )
 from cudafit.model.remedies import (
     Below,
@@ -114,7 +114,7 @@ def _no_toolkit(compilers: Compilers, wanted: Version) -> Fault:
         summary=f"{builder} would not find {lacks}",
         evidence=tuple(evidence),
         wont_help=_NO_DRIVER_HELPS,
-        need=Toolkit(wanted),
+        need=NeedsToolkit(wanted),
         remedies=_use_a_better(compilers, wanted),
     )
 
@@ -137,7 +137,7 @@ def _mismatch(compilers: Compilers, host: Package, artifact: Artifact) -> Fault:
             "an extension must have the same major version" if other_major else rule,
         ),
         wont_help=_NO_DRIVER_HELPS,
-        need=Toolkit(wanted),
+        need=NeedsToolkit(wanted),
         remedies=_use_a_better(compilers, wanted),
     )
 
@@ -159,7 +159,7 @@ def _host_compiler(compilers: Compilers) -> Iterator[Fault]:
         severity="warning" if host and compilers.skips_compiler_check else "error",
         summary=summary,
         wont_help="-allow-unsupported-compiler will not help for long: it only skips the check.",
-        need=HostCompiler(newest_gcc, host is not None),
+        need=NeedsHostCompiler(newest_gcc, host is not None),
     )
 
 
@@ -212,7 +212,7 @@ def _architectures(compilers: Compilers, gpus: list[Capability], target: Target)
                     f"{source} asks for that" if source else "that is the GPU's architecture",
                 ),
                 wont_help=_NO_DRIVER_HELPS,
-                need=Toolkit(newest),
+                need=NeedsToolkit(newest),
                 remedies=remedies,
             )
 

@@ -93,7 +93,7 @@ class GpuCase(Case):
 
 
 class Judgement(NamedTuple):
-    """All that the rules found, of which `moot.settled` says what stands."""
+    """All that the rules found, of which `suppression.settled` says what stands."""
 
     faults: list[Fault]
     needs_gpu: bool = False

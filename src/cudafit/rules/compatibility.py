@@ -8,12 +8,12 @@ from functools import cache
 
 from cudafit.facts.cuda import chips
 from cudafit.model.arch import Arch, Capability
-from cudafit.model.binary import Entry
+from cudafit.model.binary import FatbinEntry
 from cudafit.model.versions import Version, parse_version
 
 
 @cache
-def runs(entry: Entry, gpu: Capability, toolkit: Version = ()) -> bool:
+def runs(entry: FatbinEntry, gpu: Capability, toolkit: Version = ()) -> bool:
     """Whether the GPU can take this entry, whatever the driver."""
     chip = chips().get(gpu)
     names = [gpu, Capability.parse(chip.alias)] if chip and chip.alias else [gpu]

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cudafit.facts.causes import has_trait
 from cudafit.facts.libraries import family_of
 from cudafit.model.artifact import Artifact, Package
-from cudafit.model.faults import Fault, Importable, Library, Premise, doubted
+from cudafit.model.faults import Fault, NeedsLibrary, NeedsWorkingImport, Premise, doubted
 from cudafit.model.findings import Severity
 from cudafit.model.project import Gap, Line, Project, Service
 from cudafit.model.remedies import Remedy
@@ -34,17 +34,24 @@ def as_declared(
             premises.append(Premise(f"needs {listing(sonames)} from the packages that it installs"))
             continue
         if gap := next((gap for gap in project.gaps if _sways(gap, fault, pinned)), None):
-            is_likely_there = gap.sway != "libraries" or gap.pin
+            is_likely_there = gap.uncertainty != "libraries" or gap.pin
             if (fault.cause, fault.severity) == ("missing-library", "warning") and is_likely_there:
                 continue
             fault = doubted(fault, f"what was not read at {gap.line} may change this")
         faults.append(replace(fault, origin=origin_of(fault.package, artifact, project)))
     for gap in project.gaps:
-        is_settled = gap.sway == "base" and on_gpu and (gap.is_bare or on_gpu <= pinned.keys())
-        severity: Severity = "note" if gap.sway == "nothing" or is_settled else "undecided"
+        is_settled = (
+            gap.uncertainty == "base" and on_gpu and (gap.is_bare or on_gpu <= pinned.keys())
+        )
+        severity: Severity = "note" if gap.uncertainty == "nothing" or is_settled else "undecided"
         fault = Fault(cause="not-read", severity=severity, summary=gap.summary, origin=gap.line)
         lacking = [premise.text for premise in premises if premise.from_system]
-        if lacking and gap.is_bare and gap.sway == "nothing" and not project.adds_system_packages:
+        if (
+            lacking
+            and gap.is_bare
+            and gap.uncertainty == "nothing"
+            and not project.adds_system_packages
+        ):
             why = f"Docker's own images hold no CUDA, and the software {lacking[0]}"
             fault = replace(fault, severity="undecided", evidence=(why,))
         faults.append(fault)
@@ -89,19 +96,19 @@ def _brought_by(artifact: Artifact, roots: set[str]) -> dict[str, str]:
 def _from_the_distribution(fault: Fault, project: Project) -> tuple[str, ...]:
     """Such as libGL, which `apt-get install` may well have brought."""
     is_missing = fault.cause == "missing-library" and project.adds_system_packages
-    sonames = fault.need.sonames if is_missing and isinstance(fault.need, Library) else ()
+    sonames = fault.need.sonames if is_missing and isinstance(fault.need, NeedsLibrary) else ()
     return () if any(map(family_of, sonames)) else sonames
 
 
 def _sways(gap: Gap, fault: Fault, pinned: dict[str, str]) -> bool:
-    if isinstance(fault.need, Importable) and fault.need.failure.kind == "module":
-        return gap.sway != "nothing"
-    if gap.sway in ("nothing", "open") or has_trait(fault.cause, "of-the-machine"):
+    if isinstance(fault.need, NeedsWorkingImport) and fault.need.failure.kind == "module":
+        return gap.uncertainty != "nothing"
+    if gap.uncertainty in ("nothing", "open") or has_trait(fault.cause, "of-the-machine"):
         return False
-    may_hold_it = gap.sway in ("unpinned", "base") and not gap.is_bare
+    may_hold_it = gap.uncertainty in ("unpinned", "base") and not gap.is_bare
     return (
-        gap.sway == "everything"
-        or isinstance(fault.need, Library)
+        gap.uncertainty == "everything"
+        or isinstance(fault.need, NeedsLibrary)
         or (may_hold_it and fault.package not in pinned)
     )
 

@@ -18,7 +18,7 @@ from cudafit.facts.drivers import last_branch
 from cudafit.facts.packages import demands_of
 from cudafit.model.arch import Capability
 from cudafit.model.artifact import Artifact, Package
-from cudafit.model.faults import Fault, Intact, Library, is_blocking
+from cudafit.model.faults import Fault, NeedsIntactFiles, NeedsLibrary, is_blocking
 from cudafit.model.findings import SEVERITIES, VERDICTS, verdict_of
 from cudafit.model.target import Gpu, Target
 from cudafit.model.versions import parse_version
@@ -76,7 +76,7 @@ def _judge_packages(artifact: Artifact, target: Target, known: _Known | None = N
         if foreign := judge_platform(package, target, artifact.os):
             # On Windows, people copy packages from one Python to another.
             is_misplaced = artifact.installed and artifact.os == target.os == "windows"
-            need = Intact(package.name) if is_misplaced and package.version else None
+            need = NeedsIntactFiles(package.name) if is_misplaced and package.version else None
             faults.append(replace(foreign, package=package.name, need=need))
         elif _has_something_to_judge(package):
             packages.append(package)
@@ -189,7 +189,7 @@ def _outcome(case: Case, gpu: Gpu | None, faults: list[Fault]) -> _Outcome:
             location
             for fault in faults
             if fault.cause == "library-conflict"
-            and isinstance(fault.need, Library)
+            and isinstance(fault.need, NeedsLibrary)
             and fault.need.at_all
             for location in fault.found
         }

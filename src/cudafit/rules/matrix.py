@@ -12,7 +12,7 @@ from cudafit.model.findings import verdict_of
 from cudafit.model.inspection import GpuRow
 from cudafit.model.target import Gpu, Target
 from cudafit.rules.judge import judge_each_gpu
-from cudafit.rules.moot import settled
+from cudafit.rules.suppression import settled
 
 _OLDEST_SHOWN = (3, 0)
 

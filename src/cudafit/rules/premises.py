@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from cudafit.facts.cuda import cuda_of_driver
-from cudafit.facts.libraries import Library, family_of, is_everywhere, split_soname
-from cudafit.model.faults import Driver, Glibc, Premise
+from cudafit.facts.libraries import NvidiaLibrary, family_of, is_everywhere, split_soname
+from cudafit.model.faults import NeedsCuda, NeedsGlibc, Premise
 from cudafit.model.text import listing
 from cudafit.model.versions import dotted, parse_version
 from cudafit.rules.case import Case
@@ -30,11 +30,11 @@ def premises(cases: Sequence[Case], oldest_driver: str | None) -> Iterator[Premi
         return
     target = cases[0].target
     if oldest_driver and not (target.driver or target.cuda):
-        need = Driver(cuda_of_driver(parse_version(oldest_driver)))
+        need = NeedsCuda(cuda_of_driver(parse_version(oldest_driver)))
         yield Premise(f"needs driver {oldest_driver} or newer", need)
     needed = [glibc_needed(f) for case in cases for f in own_files(case) if f.role != "optional"]
     if not target.glibc and (glibc := max(needed, default=())):
-        yield Premise(f"needs glibc {dotted(glibc)} or newer", Glibc(glibc))
+        yield Premise(f"needs glibc {dotted(glibc)} or newer", NeedsGlibc(glibc))
     for case in cases:
         asking = [file for file in stack_askers(case) if file.role == "essential"]
         if asking and not target_glibc(case):
@@ -69,7 +69,7 @@ def _libraries(case: Case) -> Iterator[Premise]:
         )
 
 
-def _title(case: Case, library: Library, soname: str) -> str:
+def _title(case: Case, library: NvidiaLibrary, soname: str) -> str:
     if library.own_release:
         number = split_soname(soname)[1]
         return f"{library.title} {number}" if number not in ("", "0") else library.title

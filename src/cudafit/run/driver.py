@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from cudafit.files.disk import DiskTree
 from cudafit.host.libraries import DEFAULT_FOLDERS, DRIVER_FOLDERS, LIBCUDA, in_compat_folder
-from cudafit.host.system import DRIVER_VERSION, System
+from cudafit.host.system import DRIVER_VERSION, MachineFiles
 from cudafit.model.text import listing
 from cudafit.model.versions import parse_version
 from cudafit.run.paths import on_disk
-from cudafit.run.plan import CannotRunError, Card, Device
+from cudafit.run.plan import CannotRunError, Card, DeviceNode
 
 _VERSIONED = re.compile(rf"libcuda\.so\.({DRIVER_VERSION})")
 _UNVERSIONED = "libnvidia-nvvm70.so."  # the one of the driver's that lacks its version
@@ -31,7 +31,7 @@ _MIG_ADMINISTRATION = ("nvidia-cap1", "nvidia-cap2")
 _WSL_LIBRARIES, _WSL_STORE = "/usr/lib/wsl/lib", "/usr/lib/wsl/drivers"
 
 
-class Driver(NamedTuple):
+class HostDriver(NamedTuple):
     version: str | None
     """None under WSL2, whose files carry none."""
     libraries: dict[str, tuple[str, ...]]
@@ -58,7 +58,7 @@ def places(root: str) -> list[str]:
     return list(dict.fromkeys(on_disk(root, folder) for folder in (*usual, *loose)))
 
 
-def find_driver(root: str, wanted: str | None, running: str | None) -> Driver | None:
+def find_driver(root: str, wanted: str | None, running: str | None) -> HostDriver | None:
     """`wanted` is a version or a branch that it must have; `running` is the kernel module's."""
     if os.path.exists(on_disk(root, f"{_WSL_LIBRARIES}/{LIBCUDA}")):
         return _of_wsl(root)
@@ -79,7 +79,7 @@ def find_driver(root: str, wanted: str | None, running: str | None) -> Driver | 
     return _of_folder(root, found[fitting[0]], fitting[0])
 
 
-def _of_folder(root: str, folder: str, version: str) -> Driver | None:
+def _of_folder(root: str, folder: str, version: str) -> HostDriver | None:
     tree = DiskTree()
     libraries: dict[str, tuple[str, ...]] = {}
     for name in _names(folder):
@@ -99,10 +99,10 @@ def _of_folder(root: str, folder: str, version: str) -> Driver | None:
         for name in DRIVER_PROGRAMS
         if (path := _file(root, f, name))
     }
-    return Driver(version, libraries, programs, {})
+    return HostDriver(version, libraries, programs, {})
 
 
-def _of_wsl(root: str) -> Driver:
+def _of_wsl(root: str) -> HostDriver:
     """These libraries only forward to those in Windows' driver store, by that store's path."""
     folder = on_disk(root, _WSL_LIBRARIES)
     files = {name: path for name in _names(folder) if (path := _file(root, folder, name))}
@@ -112,11 +112,13 @@ def _of_wsl(root: str) -> Driver:
             libraries[path] = (*libraries.get(path, ()), name)
     programs = {name: path for name, path in files.items() if name in DRIVER_PROGRAMS}
     kept = {on_disk(root, path): path for path in (_WSL_LIBRARIES, _WSL_STORE)}
-    return Driver(None, libraries, programs, {f: to for f, to in kept.items() if os.path.isdir(f)})
+    return HostDriver(
+        None, libraries, programs, {f: to for f, to in kept.items() if os.path.isdir(f)}
+    )
 
 
 def _names(folder: str) -> list[str]:
-    return System(Path("/"), {}).names_in(folder)
+    return MachineFiles(Path("/"), {}).names_in(folder)
 
 
 def _file(root: str, folder: str, name: str) -> str | None:
@@ -129,19 +131,19 @@ def running_version(root: str) -> str | None:
     return _having(root, "/proc/driver/nvidia/version").kernel_module()
 
 
-def _having(root: str, *marks: str) -> System:
+def _having(root: str, *marks: str) -> MachineFiles:
     """A driver's root has its own /dev and /proc, or leaves them to the machine."""
-    own = System(Path(root), {})
-    return own if any(map(own.has, marks)) else System(Path("/"), {})
+    own = MachineFiles(Path(root), {})
+    return own if any(map(own.has, marks)) else MachineFiles(Path("/"), {})
 
 
-def find_devices(root: str) -> tuple[list[Device], list[Card]]:
+def find_devices(root: str) -> tuple[list[DeviceNode], list[Card]]:
     """The devices that all GPUs share, and each GPU's own."""
     system = _having(root, "/dev/nvidiactl", "/dev/dxg")
     caps = [f"nvidia-caps/{name}" for name in system.names_in("/dev/nvidia-caps")]
     shared = ["dxg", *_CONTROLS, *(cap for cap in caps if basename(cap) not in _MIG_ADMINISTRATION)]
     nodes = {
-        name: Device(str(system.path(f"/dev/{name}")), f"/dev/{name}")
+        name: DeviceNode(str(system.path(f"/dev/{name}")), f"/dev/{name}")
         for name in (*shared, *system.names_in("/dev"))
         if system.has(f"/dev/{name}")
     }

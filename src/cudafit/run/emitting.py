@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from cudafit.run.plan import CannotRunError, Plan
+from cudafit.run.plan import CannotRunError, RunPlan
 from cudafit.run.request import Request
 
 _BY_NAME = "a variable of this shell; to have its value written, give -e NAME=VALUE"
@@ -41,7 +41,7 @@ def require_expressible(request: Request, kind: str) -> None:
         raise CannotRunError(f"--emit {kind} has no place for {lacking[0]}")
 
 
-def document_of(plan: Plan, request: Request) -> bytes:
+def document_of(plan: RunPlan, request: Request) -> bytes:
     text: str = import_module(f"cudafit.run.emitters.{request.emit}").document(plan, request)
     try:
         return text.encode()

@@ -19,7 +19,7 @@ WITH_STORE = ("docker", "podman")
 _INSPECT_SECONDS = 60
 
 
-class Location(NamedTuple):
+class ImageLocation(NamedTuple):
     kind: Literal["reference", "stored", "path"]
     """A reference may be in an engine or in a registry; a stored image is in an engine."""
     name: str
@@ -31,22 +31,22 @@ class Location(NamedTuple):
     """Its id there."""
 
 
-def locate(text: str) -> Location:
+def locate(text: str) -> ImageLocation:
     named = classify(text, RUN)
     if named == "image" and (transport := split_transport(text)):
         kind, rest = transport
         if kind in ("docker", "docker-daemon"):
-            return Location("reference" if kind == "docker" else "stored", _checked(rest))
+            return ImageLocation("reference" if kind == "docker" else "stored", _checked(rest))
         path, _, wanted = (rest, "", "") if os.path.exists(rest) else rest.partition(":")
         return _path(path, wanted)
     if named == "image-path":
         return _path(text)
-    return Location("reference", _checked(text))
+    return ImageLocation("reference", _checked(text))
 
 
-def _path(path: str, wanted: str = "") -> Location:
+def _path(path: str, wanted: str = "") -> ImageLocation:
     os.stat(path)
-    return Location("path", os.path.realpath(path), wanted)
+    return ImageLocation("path", os.path.realpath(path), wanted)
 
 
 def _checked(name: str) -> str:
@@ -55,7 +55,7 @@ def _checked(name: str) -> str:
     return name
 
 
-def choose_engine(request: Request, location: Location) -> str:
+def choose_engine(request: Request, location: ImageLocation) -> str:
     """Empty where a document is written, and no engine was named."""
     if request.emit:
         return request.engine or ""
@@ -81,7 +81,7 @@ def _is_sif(path: str) -> bool:
     return os.path.isfile(path) and file_format(path) == "sif"
 
 
-def in_store(location: Location, engine: str) -> Location:
+def in_store(location: ImageLocation, engine: str) -> ImageLocation:
     """The same image, with the engine that already has it."""
     if location.kind == "path" or (
         location.kind == "reference" and engine not in (*WITH_STORE, "")
@@ -100,7 +100,7 @@ def in_store(location: Location, engine: str) -> Location:
     return location
 
 
-def pulled(location: Location, engine: str) -> Location:
+def pulled(location: ImageLocation, engine: str) -> ImageLocation:
     """As `docker run` would pull it anyway, this spares a second download for the check."""
     quiet = [] if os.isatty(2) else ["--quiet"]
     subprocess.run([engine, "pull", *quiet, location.name], stdin=subprocess.DEVNULL, stdout=2)

@@ -17,13 +17,13 @@ from cudafit.images.engines import ENGINES, open_in_engine
 from cudafit.inputs.opening import path_site
 from cudafit.model.artifact import Artifact
 from cudafit.model.errors import CudafitError, DamagedError, naming
-from cudafit.model.image import DriverCopy, Image, Wiring
+from cudafit.model.image import DriverCopy, Image, WiringKind
 from cudafit.packages.image import named_site
 from cudafit.packages.rootfs import root_site, which
-from cudafit.packages.site import Site, Turn
+from cudafit.packages.site import Priority, Site
 from cudafit.reach.assemble import assemble
 from cudafit.run.driver import DRIVER_PROGRAMS
-from cudafit.run.location import WITH_STORE, Location
+from cudafit.run.location import WITH_STORE, ImageLocation
 from cudafit.run.request import Request
 
 _NEVER_CODE = (".py", ".pyi", ".h", ".hpp", ".cuh", ".gz", ".mo", ".pm", ".html", ".md", ".rst")
@@ -31,7 +31,7 @@ _STARTERS = re.compile(r"(ba|da|z|k|fi)?sh|python[0-9.]*|env|make|perl|tini|mpir
 _SETTINGS = ("/etc/ld.so.cache", "/etc/ld.so.preload")
 
 
-class Opened(NamedTuple):
+class OpenedImage(NamedTuple):
     artifact: Artifact
     own: Image
     """Before the request changed it."""
@@ -40,7 +40,9 @@ class Opened(NamedTuple):
     """Why it could not be read."""
 
 
-def open_image(location: Location, request: Request, arch: str, wiring: Wiring | None) -> Opened:
+def open_image(
+    location: ImageLocation, request: Request, arch: str, wiring: WiringKind | None
+) -> OpenedImage:
     """--force does without the image, where neither its files nor its variables are needed."""
     try:
         return _opened(location, request, arch, wiring)
@@ -50,10 +52,12 @@ def open_image(location: Location, request: Request, arch: str, wiring: Wiring |
             raise
         image = Image(arch=arch)
         blank = Artifact(name=request.image, packages=(), image=image, kernel_names=lambda *_: [])
-        return Opened(blank, image, LayeredTree(), str(error))
+        return OpenedImage(blank, image, LayeredTree(), str(error))
 
 
-def _opened(location: Location, request: Request, arch: str, wiring: Wiring | None) -> Opened:
+def _opened(
+    location: ImageLocation, request: Request, arch: str, wiring: WiringKind | None
+) -> OpenedImage:
     with naming(request.image):
         site = _site(location, request, arch)
         if (own := site.image) is None:
@@ -71,13 +75,13 @@ def _opened(location: Location, request: Request, arch: str, wiring: Wiring | No
         if wiring == "mounts":
             image = replace(image, offered_compat=_reachable_compat(site.tree, image))
         artifact = replace(assemble(site), name=request.image, image=replace(image, wiring=wiring))
-        return Opened(artifact, own, site.tree)
+        return OpenedImage(artifact, own, site.tree)
 
 
 def _spare_bystanders(site: Site, command: Sequence[str]) -> None:
     """What the command will not start may warn, and must not stop it."""
     name = basename(command[0]) if command else ""
-    programs = [p for p in site.packages if p.starts and p.turn == Turn.FIRST]
+    programs = [p for p in site.packages if p.starts and p.priority == Priority.FIRST]
     if name in DRIVER_PROGRAMS:
         spared = site.packages
     elif name and site.image and programs[1:] and not _may_start_others(site, command[0]):
@@ -96,7 +100,7 @@ def _may_start_others(site: Site, program: str) -> bool:
     return not (real and site.tree.binary(real)) or bool(_STARTERS.fullmatch(basename(program)))
 
 
-def _site(location: Location, request: Request, arch: str) -> Site:
+def _site(location: ImageLocation, request: Request, arch: str) -> Site:
     if location.holder or location.kind == "stored":
         engines = (location.holder,) if location.holder else ENGINES
         image, tree = open_in_engine(location.name, engines)
@@ -121,7 +125,7 @@ def _reachable_compat(tree: Tree, image: Image) -> DriverCopy | None:
     return None
 
 
-def files_read(location: Location, opened: Opened) -> Iterator[str]:
+def files_read(location: ImageLocation, opened: OpenedImage) -> Iterator[str]:
     """What must stay as it is on disk for the reading to hold."""
     if location.kind != "path":
         return

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from cudafit.model.errors import CudafitError
 
-Method = Literal["cdi", "gpus", "mounts", "none"]
+WiringMethod = Literal["cdi", "gpus", "mounts", "none"]
 
 
 class CannotRunError(CudafitError):
@@ -26,7 +26,7 @@ class Mount(Struct, frozen=True):
         return not self.source.startswith("/")
 
 
-class Device(Struct, frozen=True):
+class DeviceNode(Struct, frozen=True):
     source: str
     destination: str
 
@@ -35,11 +35,11 @@ class Card(Struct, frozen=True):
     """One GPU's own device, and the names by which it can be chosen: its index first."""
 
     names: tuple[str, ...]
-    device: Device
+    device: DeviceNode
 
 
 class Wiring(Struct, frozen=True, kw_only=True):
-    method: Method = "none"
+    method: WiringMethod = "none"
     chosen: tuple[str, ...] = ()
     """For the toolkit: GPUs by index or UUID. Empty for all."""
     runtime: str | None = None
@@ -47,13 +47,13 @@ class Wiring(Struct, frozen=True, kw_only=True):
     files: tuple[Mount, ...] = ()
     links: tuple[tuple[str, str], ...] = ()
     """Further paths for those files: each with the destination that it stands for."""
-    controls: tuple[Device, ...] = ()
+    controls: tuple[DeviceNode, ...] = ()
     cards: tuple[Card, ...] = ()
     variables: dict[str, str] = {}
     """Whole values, with what the image or the user had set worked in."""
 
     @property
-    def devices(self) -> tuple[Device, ...]:
+    def devices(self) -> tuple[DeviceNode, ...]:
         return (*self.controls, *(card.device for card in self.cards))
 
     @property
@@ -74,7 +74,7 @@ class Term(Struct, frozen=True):
     values: tuple[str, ...] = ()
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class RunPlan(Struct, frozen=True, kw_only=True):
     engine: str = ""
     image: str
     """As the engine names it: a reference, a root folder or a SIF file."""

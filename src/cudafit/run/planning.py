@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from cudafit.facts.drivers import is_jetson
 from cudafit.files.layers import LayeredTree
-from cudafit.host.system import System
+from cudafit.host.system import MachineFiles
 from cudafit.host.values import driver_version
 from cudafit.images.names import qualified
 from cudafit.model import image as images
@@ -20,13 +20,13 @@ from cudafit.model.findings import Report
 from cudafit.model.target import Target
 from cudafit.run import verdict
 from cudafit.run.affinity import affinity, eligible, gpu_resource, reach
-from cudafit.run.driver import Driver, find_devices, find_driver, places, running_version
+from cudafit.run.driver import HostDriver, find_devices, find_driver, places, running_version
 from cudafit.run.engines.bubblewrap import can_overlay
-from cudafit.run.location import WITH_STORE, Location
-from cudafit.run.opened_image import Opened, files_read, open_image
-from cudafit.run.plan import CannotRunError, Method, Plan, Wiring
+from cudafit.run.location import WITH_STORE, ImageLocation
+from cudafit.run.opened_image import OpenedImage, files_read, open_image
+from cudafit.run.plan import CannotRunError, RunPlan, Wiring, WiringMethod
 from cudafit.run.request import Request
-from cudafit.run.toolkit import Toolkit, find_toolkit
+from cudafit.run.toolkit import ContainerToolkit, find_toolkit
 from cudafit.run.unpacking import unpacked
 from cudafit.run.wiring import by_mounts, is_named
 
@@ -42,7 +42,7 @@ class Machines(NamedTuple):
 
 
 class Planned(NamedTuple):
-    plan: Plan | None
+    plan: RunPlan | None
     """None where the verdict forbids it."""
     report: Report
     consulted: list[str] | None
@@ -50,19 +50,21 @@ class Planned(NamedTuple):
 
 
 class _Supply(NamedTuple):
-    method: Method
-    driver: Driver | None
-    toolkit: Toolkit
+    method: WiringMethod
+    driver: HostDriver | None
+    toolkit: ContainerToolkit
     findings: list[Fault]
 
     @property
-    def wiring(self) -> images.Wiring | None:
+    def wiring(self) -> images.WiringKind | None:
         if self.method == "gpus":
             return "hook" if self.toolkit.is_hook else None
         return None if self.method == "none" else self.method
 
 
-def make_plan(request: Request, location: Location, engine: str, machines: Machines) -> Planned:
+def make_plan(
+    request: Request, location: ImageLocation, engine: str, machines: Machines
+) -> Planned:
     root = request.driver_root or "/"
     supply = _supply(request, engine, machines)
     stated = supply.driver.version if request.driver_root and supply.driver else None
@@ -95,7 +97,11 @@ def make_plan(request: Request, location: Location, engine: str, machines: Machi
 
 
 def _wiring(
-    request: Request, supply: _Supply, opened: Opened, targets: list[Target], machines: Machines
+    request: Request,
+    supply: _Supply,
+    opened: OpenedImage,
+    targets: list[Target],
+    machines: Machines,
 ) -> Wiring:
     if supply.driver and supply.method == "mounts":
         return by_mounts(
@@ -120,15 +126,15 @@ def _has_jetson(targets: Sequence[Target]) -> bool:
 def _supply(request: Request, engine: str, machines: Machines) -> _Supply:
     """The toolkit where it is wired up, and else this machine's own files."""
     root = request.driver_root or "/"
-    method = cast(Method | None, request.method)
+    method = cast(WiringMethod | None, request.method)
     if request.emit == "cdi" or (request.driver_root and not method):
         method = "mounts"
     if request.emit == "kubernetes" or (request.emit and machines.is_elsewhere and not method):
         method = "gpus"
-    toolkit = Toolkit()
+    toolkit = ContainerToolkit()
     if not method:
         asked = engine or "docker"
-        toolkit = find_toolkit(asked, System(Path("/"), os.environ), request.devices)
+        toolkit = find_toolkit(asked, MachineFiles(Path("/"), os.environ), request.devices)
         method = toolkit.method
     if method not in (None, "mounts") and not request.driver_root:
         return _Supply(method or "none", None, toolkit, [])
@@ -169,8 +175,8 @@ def _require_wirable(request: Request, supply: _Supply, targets: Sequence[Target
 
 
 def _plan(
-    request: Request, location: Location, engine: str, opened: Opened, wiring: Wiring
-) -> Plan:
+    request: Request, location: ImageLocation, engine: str, opened: OpenedImage, wiring: Wiring
+) -> RunPlan:
     own, name, remarks = opened.own, location.name, []
     is_sif = own.kind == "sif"
     is_taken_whole = engine in WITH_STORE or (
@@ -186,7 +192,7 @@ def _plan(
     elif isinstance(opened.tree, LayeredTree) and not (request.emit or is_taken_whole):
         with naming(request.image):
             name = unpacked(opened.tree.origins)
-    return Plan(
+    return RunPlan(
         engine=engine,
         image=name,
         is_sif=is_sif,

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from cudafit.facts.loading import overlay_folder
 from cudafit.files import cache
-from cudafit.run.location import Location
-from cudafit.run.plan import Plan
+from cudafit.run.location import ImageLocation
+from cudafit.run.plan import RunPlan
 from cudafit.run.request import Request
 
 # A remote engine or a GPU can change with no trace on this disk.
@@ -34,14 +34,14 @@ _NOT_THE_JUDGE = ("__pycache__", "build", "catalogue", "explain", "index", "reso
 
 
 class Kept(Struct, frozen=True):
-    plan: Plan
+    plan: RunPlan
     report: list[list[str]]
     """What was said about it, as blocks of lines."""
     made: float
     stamps: dict[str, int]
 
 
-def key_of(request: Request, location: Location, engine: str, machine: object) -> str | None:
+def key_of(request: Request, location: ImageLocation, engine: str, machine: object) -> str | None:
     """None where the image has no identity short of asking its registry."""
     if request.emit or not (location.kind == "path" or location.identity or "@" in location.name):
         return None
@@ -66,7 +66,7 @@ def recall(key: str | None) -> Kept | None:
 
 
 def remember(
-    key: str, plan: Plan, report: list[list[str]], consulted: Iterable[str], start: int
+    key: str, plan: RunPlan, report: list[list[str]], consulted: Iterable[str], start: int
 ) -> None:
     """Not if anything changed since `start`, in nanoseconds, when the reading began."""
     stamps = {path: _stamp(path) for path in (*consulted, *_always_consulted())}

@@ -5,7 +5,7 @@ from importlib import import_module
 
 from cudafit.run.launch import Launch
 from cudafit.run.location import WITH_STORE
-from cudafit.run.plan import CannotRunError, Plan
+from cudafit.run.plan import CannotRunError, RunPlan
 from cudafit.run.request import Request
 from cudafit.run.roots import keep_in_use
 
@@ -40,13 +40,13 @@ def require_possible(request: Request, engine: str) -> None:
             )
 
 
-def launch_of(plan: Plan, request: Request) -> Launch:
+def launch_of(plan: RunPlan, request: Request) -> Launch:
     module = "docker" if plan.engine in WITH_STORE else plan.engine
     launch: Launch = import_module(f"cudafit.run.engines.{module}").launch(plan, request)
     return launch
 
 
-def start(plan: Plan, request: Request, launch: Launch) -> int:
+def start(plan: RunPlan, request: Request, launch: Launch) -> int:
     keep_in_use(plan.image)
     if plan.engine != "bubblewrap":
         launch.replace_process()

@@ -17,18 +17,18 @@ from cudafit.host.engines import (
     cdi_specs,
     is_installed,
 )
-from cudafit.host.system import System
+from cudafit.host.system import MachineFiles
 from cudafit.model.target import CDI_KIND, CdiSpec
 from cudafit.model.versions import Version, leading_version
 from cudafit.rules.machine.engines import is_stale
-from cudafit.run.plan import Method
+from cudafit.run.plan import WiringMethod
 
 _GPUS_TRIES_CDI_FROM = (29, 2)
 _INFO_SECONDS = 30
 
 
-class Toolkit(NamedTuple):
-    method: Method | None = None
+class ContainerToolkit(NamedTuple):
+    method: WiringMethod | None = None
     """None where it is not wired up."""
     is_hook: bool = False
     """NVIDIA's legacy hook is sure to be what brings the driver in."""
@@ -48,14 +48,14 @@ class _Info(Struct, rename="pascal"):
         return leading_version(self.server_version)
 
 
-def find_toolkit(engine: str, system: System, chosen: Sequence[str]) -> Toolkit:
+def find_toolkit(engine: str, system: MachineFiles, chosen: Sequence[str]) -> ContainerToolkit:
     if engine not in ("docker", "podman"):
-        return Toolkit()
+        return ContainerToolkit()
     info = _docker_info() if engine == "docker" else _Info(cdi_folders=list(CDI_FOLDERS))
     folders = info.cdi_folders or []
     specs = [spec for spec in cdi_specs(system, folders) if spec.kind == CDI_KIND]
     files = (path for spec in specs for path in (spec.path, *cdi_files(system, spec)))
-    found = Toolkit(consulted=(*folders, *files))
+    found = ContainerToolkit(consulted=(*folders, *files))
     winners = cdi_winners(system, specs)
     wanted = [winners.get(name) for name in chosen or ["all"]]
     stale = [spec for spec in wanted if spec and is_stale(spec, system.kernel_module())]
@@ -80,7 +80,7 @@ def find_toolkit(engine: str, system: System, chosen: Sequence[str]) -> Toolkit:
     return found
 
 
-def cdi_winners(system: System, specs: Sequence[CdiSpec]) -> dict[str, CdiSpec | None]:
+def cdi_winners(system: MachineFiles, specs: Sequence[CdiSpec]) -> dict[str, CdiSpec | None]:
     """Device by device, a later folder wins. Two specs in one folder cancel it for good: None."""
     winners: dict[str, CdiSpec | None] = {}
     for spec in specs:

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from posixpath import dirname, join, split
 
-from cudafit.files.layers import OPAQUE, WHITEOUT, Origin
+from cudafit.files.layers import OPAQUE, WHITEOUT, ArchiveSource
 from cudafit.files.listed import rooted
-from cudafit.files.members import Passing
+from cudafit.files.members import StreamedMember
 from cudafit.files.progress import Advance, reading
 from cudafit.files.staging import scratch_folder
 from cudafit.model.errors import CudafitError
@@ -23,7 +23,7 @@ _MOUNT_POINTS = ("dev", "proc", "sys", "tmp")
 _LAST_SECOND = 1 << 33
 
 
-def unpacked(origins: Sequence[Origin]) -> str:
+def unpacked(origins: Sequence[ArchiveSource]) -> str:
     """It appears whole or not at all, and only after every layer has matched its digest."""
     keys = [origin.key or os.urandom(16).hex() for origin in origins]
     root = roots_folder() / hashlib.sha256(repr(keys).encode()).hexdigest()[:40]
@@ -47,10 +47,10 @@ def unpacked(origins: Sequence[Origin]) -> str:
     return str(root)
 
 
-def _unpack(origins: Sequence[Origin], root: str) -> None:
+def _unpack(origins: Sequence[ArchiveSource], root: str) -> None:
     room = most = most_bytes()
 
-    def within_limit(members: Iterable[Passing]) -> Iterator[Passing]:
+    def within_limit(members: Iterable[StreamedMember]) -> Iterator[StreamedMember]:
         nonlocal room
         for member in members:
             if (room := room - member.size) < 0:
@@ -75,7 +75,7 @@ class _Layer:
         self._own = {"/"}
         """What this layer has written, and the folders above. Its whiteouts spare those."""
 
-    def lay(self, members: Iterable[Passing], advance: Advance) -> None:
+    def lay(self, members: Iterable[StreamedMember], advance: Advance) -> None:
         for member in members:
             folder, name = self._place(member.name)
             if name == OPAQUE:
@@ -102,7 +102,7 @@ class _Layer:
                 _remove(self._root + here)
                 os.mkdir(self._root + here, 0o755)
 
-    def _write(self, member: Passing, path: str) -> None:
+    def _write(self, member: StreamedMember, path: str) -> None:
         if member.kind == "hardlink":
             source = self._root + join(*self._place(member.target))
             if source != path and os.path.lexists(source) and not _is_folder(source):

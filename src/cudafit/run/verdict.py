@@ -21,7 +21,7 @@ from cudafit.model.remedies import (
 )
 from cudafit.model.target import Target
 from cudafit.rules.image.driver import compat_support, offered
-from cudafit.rules.moot import settled
+from cudafit.rules.suppression import settled
 from cudafit.run.plan import Mount
 
 

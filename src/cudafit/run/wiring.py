@@ -6,15 +6,15 @@ from posixpath import dirname
 from cudafit.model.image import DEFAULT_PATH, DriverCopy
 from cudafit.model.target import Gpu
 from cudafit.model.text import listing
-from cudafit.run.driver import Driver
-from cudafit.run.plan import CannotRunError, Card, Device, Mount, Wiring
+from cudafit.run.driver import HostDriver
+from cudafit.run.plan import CannotRunError, Card, DeviceNode, Mount, Wiring
 
 LIBRARIES, PROGRAMS = "/run/cudafit/lib", "/run/cudafit/bin"
 
 
 def by_mounts(
-    driver: Driver,
-    devices: tuple[Sequence[Device], Sequence[Card]],
+    driver: HostDriver,
+    devices: tuple[Sequence[DeviceNode], Sequence[Card]],
     chosen: Sequence[str],
     gpus: Sequence[Gpu],
     variables: Mapping[str, str],

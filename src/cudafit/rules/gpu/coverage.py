@@ -10,18 +10,18 @@ from typing import Literal, NamedTuple
 
 from cudafit.facts.cuda import chips
 from cudafit.model.arch import Capability
-from cudafit.model.binary import Binary, CodeGroup, Entry
+from cudafit.model.binary import Binary, CodeGroup, FatbinEntry
 from cudafit.model.target import Jit
 from cudafit.rules.compatibility import runs
 
-State = Literal["whole", "part", "unclear", "none"]
+Extent = Literal["whole", "part", "unclear", "none"]
 
 # An accident, such as one stale object or foreign library, makes two tiers. A design makes more.
 _TIERS_OF_A_DESIGN = 3
 
 
 class Coverage(NamedTuple):
-    state: State
+    state: Extent
     missing: tuple[CodeGroup, ...] = ()
     """The groups that this GPU lacks and, for all that can be told, needs."""
     used: tuple[CodeGroup, ...] = ()
@@ -53,7 +53,9 @@ def count(groups: tuple[CodeGroup, ...]) -> int:
     return sum(group.with_kernels for group in groups)
 
 
-def usable(group: CodeGroup, binary: Binary, gpu: Capability, jit: Jit = "auto") -> list[Entry]:
+def usable(
+    group: CodeGroup, binary: Binary, gpu: Capability, jit: Jit = "auto"
+) -> list[FatbinEntry]:
     """The entries that the driver would choose among: machine code if there is any."""
     banned = {"auto": "", "forced": "sass", "disabled": "ptx"}[jit]
     offered = group.entries + group.link_ptx * group.link_is_whole
@@ -146,7 +148,7 @@ def _is_majority(tier: _Tier, tiers: list[_Tier]) -> bool:
 
 def _without_general(
     general: _Tier, tiers: list[_Tier], loadable: tuple[CodeGroup, ...], gpu: Capability
-) -> State:
+) -> Extent:
     """Some fatbins load, and the general code does not."""
     if not _is_majority(general, tiers):
         return "part"

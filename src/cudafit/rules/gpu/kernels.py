@@ -10,9 +10,9 @@ from cudafit.model.arch import Arch
 from cudafit.model.artifact import File, lesser
 from cudafit.model.binary import CodeGroup
 from cudafit.model.faults import (
-    Code,
-    Driver,
     Fault,
+    NeedsCuda,
+    NeedsKernels,
     blamed,
 )
 from cudafit.model.findings import Severity
@@ -109,7 +109,7 @@ def _missing(case: GpuCase, severity: Severity, files: list[File]) -> Fault:
         details=tuple(names),
         wont_help=_NO_DRIVER_HELPS,
         files=blamed(files),
-        need=None if remedies else Code(),
+        need=None if remedies else NeedsKernels(),
         remedies=remedies,
     )
 
@@ -201,7 +201,7 @@ def _ptx_too_new(case: GpuCase, severity: Severity, files: list[File], isa: Vers
         ),
         wont_help="Installing a CUDA toolkit will not help: it is the driver that compiles PTX.",
         files=blamed(files),
-        need=Driver(needed or (isa[0] + 4, isa[1]), compiles_ptx=True),
+        need=NeedsCuda(needed or (isa[0] + 4, isa[1]), compiles_ptx=True),
         found=(dotted(cuda),),
     )
 
@@ -221,7 +221,7 @@ def _jit_only(case: GpuCase, severity: Severity, files: list[File]) -> Fault:
         if is_felt
         else (),
         files=blamed(files),
-        need=Code("only") if is_felt and not is_forced else None,
+        need=NeedsKernels("only") if is_felt and not is_forced else None,
         remedies=(remedy,) if is_felt else (),
     )
 

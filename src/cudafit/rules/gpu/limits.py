@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cudafit.facts.packages import covers, demands_of, in_words
-from cudafit.model.faults import Code, Fault
+from cudafit.model.faults import Fault, NeedsKernels
 from cudafit.model.findings import Severity
 from cudafit.rules.case import GpuCase
 
@@ -25,7 +25,7 @@ def judge_limits(case: GpuCase) -> Iterator[Fault]:
             wont_help="A newer driver or another build will not help: its own code sets this limit."
             if severity == "error"
             else None,
-            need=Code(is_refused=True) if severity == "error" else None,
+            need=NeedsKernels(is_refused=True) if severity == "error" else None,
             found=(str(gpu),),
         )
 

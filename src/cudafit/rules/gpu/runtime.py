@@ -12,8 +12,8 @@ from cudafit.facts.cuda import (
 )
 from cudafit.model.artifact import File
 from cudafit.model.faults import (
-    Driver,
     Fault,
+    NeedsCuda,
     blamed,
 )
 from cudafit.model.findings import SEVERITIES, Severity
@@ -141,7 +141,7 @@ def _too_old(case: GpuCase, severity: Severity, files: list[File], unmet: list[_
         ),
         wont_help="Installing a CUDA toolkit will not help: the toolkit is not the driver.",
         files=blamed(files),
-        need=Driver(enough),
+        need=NeedsCuda(enough),
         found=(dotted(driver_cuda(target) or ()),),
     )
 

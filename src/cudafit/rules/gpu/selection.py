@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from cudafit.facts.packages import Choice, covers, demands_of
+from cudafit.facts.packages import KernelChoice, covers, demands_of
 from cudafit.model.arch import Capability
 from cudafit.model.artifact import File, Package, Role, lesser
 
@@ -27,7 +27,9 @@ def picks_once(package: Package) -> bool:
     return any(choice.by_newest_gpu for row in rows for choice in row.chooses)
 
 
-def _applied(choice: Choice, holds: bool, files: Sequence[File], package: Package) -> list[File]:
+def _applied(
+    choice: KernelChoice, holds: bool, files: Sequence[File], package: Package
+) -> list[File]:
     loser = choice.instead_of if holds else choice.files if choice.instead_of else ""
     # A variant stands and falls with the libraries that only it loads.
     lost = {file.variant for file in files if _is(file, loser, package)} - {""}

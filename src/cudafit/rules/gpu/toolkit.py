@@ -12,8 +12,8 @@ from cudafit.facts.packages import demands_of
 from cudafit.model.arch import Capability
 from cudafit.model.artifact import File
 from cudafit.model.faults import (
-    Code,
     Fault,
+    NeedsKernels,
     blamed,
 )
 from cudafit.model.findings import Severity
@@ -105,7 +105,7 @@ def _dropped(case: GpuCase, severity: Severity, files: list[File], unseen: list[
         evidence=(f"from that release: {names}", *features(files if severity != "error" else ())),
         wont_help="A newer driver or toolkit will not help: it takes a build for an older CUDA.",
         files=blamed(files),
-        need=Code(),
+        need=NeedsKernels(),
     )
 
 
@@ -118,7 +118,7 @@ def _refused(case: GpuCase, severity: Severity, files: list[File], unseen: list[
         evidence=features(files if severity != "error" else ()),
         wont_help="A newer driver will not help: a compiler must know the very chip.",
         files=blamed(files),
-        need=Code(),
+        need=NeedsKernels(),
     )
 
 
@@ -138,7 +138,7 @@ def _early(case: GpuCase, severity: Severity, files: list[File], unseen: list[_U
         ),
         wont_help="A newer toolkit beside it will not help: it is not the one that gets loaded.",
         files=blamed(files),
-        need=Code("preferred"),
+        need=NeedsKernels("preferred"),
     )
 
 

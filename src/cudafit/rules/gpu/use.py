@@ -8,7 +8,7 @@ from cudafit.facts.packages import demands_of
 from cudafit.model.artifact import File, Package
 from cudafit.model.faults import (
     Fault,
-    GpuBuild,
+    NeedsGpuBuild,
 )
 from cudafit.model.remedies import (
     Remedy,
@@ -50,7 +50,7 @@ def judge_gpu_use(case: Case) -> Iterator[Fault]:
                 severity="undecided",
                 summary=f"{case.package.label} is built for {vendors[0]} GPUs, "
                 "which cudafit does not judge",
-                need=GpuBuild(),
+                need=NeedsGpuBuild(),
             )
     elif case.target.gpus and not case.package.serves and (_is_cpu_build(case) or elsewhere):
         is_pips_torch = case.package.name == "torch" and not case.package.conda
@@ -61,7 +61,7 @@ def judge_gpu_use(case: Case) -> Iterator[Fault]:
             summary=f"{case.package.label} is a build without GPU code, and will use the CPU only",
             evidence=(hint,) if is_pips_torch and case.artifact.os == "windows" else (),
             wont_help="Installing a driver or a CUDA toolkit will not help.",
-            need=GpuBuild(),
+            need=NeedsGpuBuild(),
             remedies=tuple(map(Remedy, elsewhere)),
         )
 

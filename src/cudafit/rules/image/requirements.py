@@ -11,7 +11,7 @@ from cudafit.model.faults import (
     Fault,
 )
 from cudafit.model.findings import Severity
-from cudafit.model.image import Image, Wiring
+from cudafit.model.image import Image, WiringKind
 from cudafit.model.remedies import (
     Remedy,
     Run,
@@ -36,7 +36,7 @@ _BRANDS = {
     "workstation": ("quadro", "quadrortx", "nvidiartx", "nvidia", "unknown"),
 }
 _ANY_BRAND = ("geforce", "titan", "tesla", *_BRANDS["workstation"])
-_ONLY_THE_HOOK: dict[Wiring | None, Severity] = {
+_ONLY_THE_HOOK: dict[WiringKind | None, Severity] = {
     "hook": "error", None: "undecided", "cdi": "note", "mounts": "note",
 }  # fmt: skip
 _WHO_ENFORCES = "NVIDIA's legacy hook (`--gpus` before Docker 29.2) enforces this; CDI does not"

@@ -8,7 +8,7 @@ from cudafit.facts.causes import has_trait
 from cudafit.model.artifact import Artifact
 from cudafit.model.faults import (
     Fault,
-    Glibc,
+    NeedsGlibc,
     Premise,
     doubted,
 )
@@ -31,7 +31,7 @@ from cudafit.rules.image.driver import (
     winners,
 )
 from cudafit.rules.image.requirements import judge_requirements, judge_variables, open_requirements
-from cudafit.rules.moot import settled
+from cudafit.rules.suppression import settled
 
 Judge = Callable[[Artifact, Target], Judgement]
 
@@ -50,7 +50,7 @@ def judge_image(artifact: Artifact, image: Image, target: Target, judge: Judge) 
         faults = [doubted(fault, why) for fault in faults]
     if stub_is_in_doubt(artifact, image):
         faults = [_in_doubt(f) if f.cause == "stub-library" else f for f in faults]
-    needs = [premise for premise in judgement.premises if not isinstance(premise.need, Glibc)]
+    needs = [premise for premise in judgement.premises if not isinstance(premise.need, NeedsGlibc)]
     faults += judge_requirements(image, target)
     needs += map(Premise, open_requirements(image, target))
     if judgement.needs_gpu:

@@ -10,7 +10,7 @@ from cudafit.facts.frameworks import frameworks
 from cudafit.facts.libraries import split_soname
 from cudafit.facts.packages import demands_of
 from cudafit.model.artifact import File, Package
-from cudafit.model.faults import BuiltFor, Fault, Library, blamed
+from cudafit.model.faults import Fault, NeedsLibrary, NeedsMatchingBuild, blamed
 from cudafit.model.findings import Severity
 from cudafit.model.versions import Version, dotted, leading_version
 from cudafit.rules.case import Case, at_most
@@ -74,7 +74,7 @@ def _mismatch(host: Package, summary: str, severity: Severity) -> Fault:
         severity=severity,
         summary=summary,
         wont_help=_NO_DRIVER,
-        need=BuiltFor(host.name),
+        need=NeedsMatchingBuild(host.name),
         found=(host.version,),
         is_echo=True,
     )
@@ -130,7 +130,9 @@ def judge_insisting(case: Case) -> Iterator[Fault]:
             if other and (pin := _broken_pin(package, other, parts)):
                 summary = f"{package.label} is built for {name}{pin}, not for {other.version}"
                 fault = _mismatch(other, summary, "warning" if package.serves else "error")
-                yield replace(fault, need=BuiltFor(name, "" if other.framework else str(pin)))
+                yield replace(
+                    fault, need=NeedsMatchingBuild(name, "" if other.framework else str(pin))
+                )
 
 
 def judge_cudnn(case: Case) -> Iterator[Fault]:
@@ -153,7 +155,7 @@ def judge_cudnn(case: Case) -> Iterator[Fault]:
                     evidence=(f"found through {link.rule}: {link.path}",),
                     wont_help="A newer driver will not help: the same copy would win.",
                     files=blamed([file]),
-                    need=Library((link.soname,), at_all=False, oldest=wanted),
+                    need=NeedsLibrary((link.soname,), at_all=False, oldest=wanted),
                     found=(link.location,),
                     is_echo=True,
                 )

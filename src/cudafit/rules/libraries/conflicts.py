@@ -9,7 +9,7 @@ from cudafit.facts.libraries import comes_with_driver, family_of, library_of, sp
 from cudafit.model.artifact import ROLES, File, Resolved
 from cudafit.model.faults import (
     Fault,
-    Library,
+    NeedsLibrary,
     blamed,
 )
 from cudafit.model.findings import SEVERITIES, Cause, Severity
@@ -68,7 +68,9 @@ def judge_conflicts(case: Case) -> Iterator[Fault]:
                 ),
                 wont_help="A newer driver will not help: the same copy would win.",
                 files=blamed([file]),
-                need=Library((link.soname,), worst.versions, worst.symbols, worst.limit == "error"),
+                need=NeedsLibrary(
+                    (link.soname,), worst.versions, worst.symbols, worst.limit == "error"
+                ),
                 found=tuple(dict.fromkeys((link.location, *alike))),
             )
 

@@ -6,8 +6,8 @@ from cudafit.facts.frameworks import Framework, called_symbols, frameworks
 from cudafit.facts.libraries import may_be_the_systems
 from cudafit.model.artifact import File, Package
 from cudafit.model.faults import (
-    BuiltFor,
     Fault,
+    NeedsMatchingBuild,
     blamed,
 )
 from cudafit.model.findings import Severity
@@ -78,7 +78,7 @@ def _fault(case: Case, severity: Severity, file: File, host: Package, names: lis
         details=tuple(readable),
         wont_help="A newer driver or toolkit will not help: the import fails before CUDA starts.",
         files=blamed([file]),
-        need=BuiltFor(host.name),
+        need=NeedsMatchingBuild(host.name),
         found=(host.version,),
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cudafit.facts.frameworks import framework_of
-from cudafit.model.faults import Fault, Importable, Library
+from cudafit.model.faults import Fault, NeedsLibrary, NeedsWorkingImport
 from cudafit.model.findings import Severity
 from cudafit.model.imports import ImportFailure
 from cudafit.model.text import listing, shortened
@@ -34,7 +34,7 @@ def judge_import(case: Case) -> Iterator[Fault]:
         summary=_summary(case, failure),
         evidence=tuple(evidence),
         wont_help="A newer driver or toolkit will not help: the import fails before CUDA starts.",
-        need=Library(failure.sonames[:1]) if is_a_library else Importable(failure),
+        need=NeedsLibrary(failure.sonames[:1]) if is_a_library else NeedsWorkingImport(failure),
         follows="missing-library" if follows_a_library else None,
     )
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from posixpath import basename
 
-from cudafit.model.faults import Fault, Intact
+from cudafit.model.faults import Fault, NeedsIntactFiles
 from cudafit.model.findings import Severity
 from cudafit.model.text import counted, listing
 from cudafit.rules.case import Case
@@ -31,7 +31,7 @@ def judge_lost(case: Case) -> Iterator[Fault]:
             "that it installed",
             evidence=(f"gone or empty: {listing(map(basename, paths), most=3)}",),
             details=tuple(paths) if len(paths) > 4 else (),
-            need=Intact(package.name) if severity != "note" else None,
+            need=NeedsIntactFiles(package.name) if severity != "note" else None,
         )
 
 

@@ -19,8 +19,8 @@ from cudafit.facts.libraries import (
 from cudafit.model.artifact import Absent, File, Package, PlaceKind, Resolved
 from cudafit.model.faults import (
     Fault,
-    Intact,
-    Library,
+    NeedsIntactFiles,
+    NeedsLibrary,
     blamed,
 )
 from cudafit.model.findings import Severity
@@ -62,7 +62,7 @@ def _not_brought(case: Case) -> Iterator[Fault]:
     lacking = list({file.location: file for file, _ in gaps}.values())
     if "error" in case.by_severity(lacking) or (gaps and package_uses_cuda(case.package)):
         fault = _missing(case, "warning", needed or gaps)
-        assert isinstance(fault.need, Library)
+        assert isinstance(fault.need, NeedsLibrary)
         summary = f"{case.package.label} needs {library_names(fault.need.sonames)}"
         file, absent = (needed or gaps)[0]
         copy = next(other_copies(case.artifact, absent.soname), None)
@@ -130,7 +130,7 @@ def _missing(case: Case, severity: Severity, gaps: list[tuple[File, Absent]]) ->
         evidence=tuple(evidence),
         wont_help="A newer driver will not help, nor will another major version of the library.",
         files=blamed(file for file, _ in gaps),
-        need=Library(tuple(sonames)),
+        need=NeedsLibrary(tuple(sonames)),
     )
 
 
@@ -157,7 +157,7 @@ def _stub(case: Case, severity: Severity, file: File, link: Resolved) -> Fault:
         evidence=tuple(chain(file, link)),
         wont_help="Reinstalling the driver will not help: the stub is found first.",
         files=blamed([file]),
-        need=Library((link.soname,)),
+        need=NeedsLibrary((link.soname,)),
         found=(link.location,),
     )
 
@@ -178,7 +178,7 @@ def judge_clobbering(case: Case) -> Iterator[Fault]:
             ),
             details=tuple(paths) if len(paths) > 4 else (),
             wont_help=f"Only removing {winner.name} will not help: that deletes the shared files.",
-            need=Intact(loser.name) if severity != "note" else None,
+            need=NeedsIntactFiles(loser.name) if severity != "note" else None,
             found=(winner.name,),
         )
 

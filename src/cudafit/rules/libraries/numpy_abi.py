@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from cudafit.facts.packages import demands_of
 from cudafit.model.artifact import File, Package
-from cudafit.model.faults import BuiltFor, Fault, blamed
+from cudafit.model.faults import Fault, NeedsMatchingBuild, blamed
 from cudafit.model.findings import Severity
 from cudafit.model.versions import dotted, leading_version
 from cudafit.rules.case import Case
@@ -60,7 +60,7 @@ def _fault(
         evidence=(f"{first.path}: {why}",),
         wont_help="A newer driver or toolkit will not help.",
         files=blamed(files),
-        need=BuiltFor("numpy", cure),
+        need=NeedsMatchingBuild("numpy", cure),
         found=(numpy.version,),
     )
 

@@ -9,10 +9,10 @@ from cudafit.facts.windows import why_linux_only
 from cudafit.model.artifact import File, Package
 from cudafit.model.binary import CUT_SHORT
 from cudafit.model.faults import (
-    Cured,
     Fault,
-    Glibc,
-    Intact,
+    NeedsGlibc,
+    NeedsIntactFiles,
+    NeedsRequirement,
     blamed,
 )
 from cudafit.model.findings import Severity
@@ -122,7 +122,7 @@ def judge_damage(case: Case) -> Iterator[Fault]:
                 summary=f"{file.path} cannot be read: {file.binary.problem}",
                 evidence=("nothing loads it",) if file.role == "unreached" else (),
                 files=blamed([file]),
-                need=Intact(file.owner),
+                need=NeedsIntactFiles(file.owner),
             )
 
 
@@ -151,7 +151,7 @@ def judge_glibc(case: Case) -> Iterator[Fault]:
                 f"its wheel is tagged {case.package.platforms[0]}, so pip will not install it",
             ),
             wont_help=_NO_OTHER_GLIBC,
-            need=Glibc(tagged),
+            need=NeedsGlibc(tagged),
             found=(case.target.glibc,),
         )
         return
@@ -169,7 +169,7 @@ def judge_glibc(case: Case) -> Iterator[Fault]:
             ),
             wont_help=_NO_OTHER_GLIBC,
             files=blamed(files),
-            need=Glibc(glibc_needed(file)),
+            need=NeedsGlibc(glibc_needed(file)),
             found=(case.target.glibc,),
         )
 
@@ -193,7 +193,7 @@ def judge_stack(case: Case) -> Iterator[Fault]:
                 *features(files if severity != "error" else ()),
             ),
             files=blamed(files),
-            need=Cured((f"{case.package.name}>{case.package.version}",))
+            need=NeedsRequirement((f"{case.package.name}>{case.package.version}",))
             if case.package.kind == "python" and case.package.version
             else None,
             remedies=(in_shell("Have glibc make the stack executable at the start", allow),),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from cudafit.facts.packages import demands_of
 from cudafit.model.artifact import Package, Tool
-from cudafit.model.faults import Fault, Premise, Tools
+from cudafit.model.faults import Fault, NeedsTools, Premise
 from cudafit.model.text import listing
 from cudafit.rules.case import Case
 
@@ -31,7 +31,7 @@ def judge_tools(case: Case) -> Iterator[Fault]:
             f"and lacks {listing(_TITLES[tool] for tool in lacking)}",
             evidence=tuple(evidence),
             wont_help="A newer driver will not help: no compiler comes with it.",
-            need=Tools(tuple(lacking)),
+            need=NeedsTools(tuple(lacking)),
         )
 
 

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from cudafit.facts.cuda import first_branch
 from cudafit.facts.drivers import has_dropped, is_jetson
 from cudafit.model.faults import (
-    DriverFor,
     Fault,
+    NeedsDriverFor,
 )
 from cudafit.model.findings import Severity
 from cudafit.model.remedies import (
@@ -79,7 +79,9 @@ def resupplied(fault: Fault, target: Target, probe: Probe) -> Fault:
         again = Install("apt", ("nvidia-l4t-cuda",), way="again")
         remedy = on_host("Reinstall the driver that belongs to this JetPack", again)
         return replace(fault, remedies=(*fault.remedies, remedy))
-    return replace(fault, need=DriverFor(max(target.gpus, key=lambda gpu: gpu.compute or (0, 0))))
+    return replace(
+        fault, need=NeedsDriverFor(max(target.gpus, key=lambda gpu: gpu.compute or (0, 0)))
+    )
 
 
 def _jetson(target: Target) -> bool:

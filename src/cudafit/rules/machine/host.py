@@ -11,8 +11,8 @@ from cudafit.facts.cuda import (
 from cudafit.facts.drivers import early_branch, has_dropped, is_jetson, last_branch
 from cudafit.model.arch import Capability
 from cudafit.model.faults import (
-    DriverFor,
     Fault,
+    NeedsDriverFor,
 )
 from cudafit.model.remedies import (
     Remedy,
@@ -78,7 +78,7 @@ def _too_new(gpu: Gpu, capability: Capability, target: Target) -> Fault:
             f"({capability.sm})",
         ),
         wont_help="An older toolkit or another build will not help: the driver ignores this GPU.",
-        need=DriverFor(gpu),
+        need=NeedsDriverFor(gpu),
         found=(target.driver or "",),
     )
 
@@ -98,7 +98,7 @@ def _too_old(gpu: Gpu, capability: Capability, target: Target, driver: Version) 
         evidence=(f"CUDA supports {known.sm} from driver branch {first} on",),
         wont_help="Another CUDA toolkit or a compat package will not help: "
         "the kernel driver has to know the GPU.",
-        need=DriverFor(gpu, first),
+        need=NeedsDriverFor(gpu, first),
         found=(dotted(driver),),
     )
 

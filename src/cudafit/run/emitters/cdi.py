@@ -5,7 +5,7 @@ from typing import Any
 
 from cudafit.run.emitters.text import as_json
 from cudafit.run.engines.docker import variables_of
-from cudafit.run.plan import Device, Mount, Plan
+from cudafit.run.plan import DeviceNode, Mount, RunPlan
 from cudafit.run.request import Request
 
 KIND = "cudafit.local/gpu"
@@ -13,7 +13,7 @@ KIND = "cudafit.local/gpu"
 _VERSION = "0.5.0"
 
 
-def document(plan: Plan, request: Request) -> str:
+def document(plan: RunPlan, request: Request) -> str:
     wiring = plan.wiring
     devices = [_device(name, [card.device]) for card in wiring.cards for name in card.names]
     # WSL2 has one device for all GPUs, and engines refuse a device that changes nothing.
@@ -32,11 +32,11 @@ def document(plan: Plan, request: Request) -> str:
     return as_json(spec | {"containerEdits": edits}) + "\n"
 
 
-def _device(name: str, devices: Iterable[Device]) -> dict[str, Any]:
+def _device(name: str, devices: Iterable[DeviceNode]) -> dict[str, Any]:
     return {"name": name, "containerEdits": {"deviceNodes": _nodes(devices)}}
 
 
-def _nodes(devices: Iterable[Device]) -> list[dict[str, str]]:
+def _nodes(devices: Iterable[DeviceNode]) -> list[dict[str, str]]:
     return [{"path": d.destination, "hostPath": d.source, "permissions": "rw"} for d in devices]
 
 

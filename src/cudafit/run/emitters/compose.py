@@ -4,11 +4,11 @@ from typing import Any
 
 from cudafit.run.emitters.text import as_yaml, each_text, pruned, short_name
 from cudafit.run.engines.docker import device_texts, variables_of, volume_text
-from cudafit.run.plan import Mount, Plan, Wiring
+from cudafit.run.plan import Mount, RunPlan, Wiring
 from cudafit.run.request import Request
 
 
-def document(plan: Plan, request: Request) -> str:
+def document(plan: RunPlan, request: Request) -> str:
     wiring = plan.wiring
     service = {
         "image": plan.image,

@@ -2,11 +2,11 @@
 
 from cudafit.run.emitters.text import as_json, each_text, pruned, short_name
 from cudafit.run.engines.docker import flags, variables_of
-from cudafit.run.plan import CannotRunError, Plan
+from cudafit.run.plan import CannotRunError, RunPlan
 from cudafit.run.request import Request
 
 
-def document(plan: Plan, request: Request) -> str:
+def document(plan: RunPlan, request: Request) -> str:
     variables = dict(request.variables) | variables_of(plan.wiring)
     arguments = [*flags(plan.wiring, request), *request.engine_arguments]
     each_text([arguments, variables, list(variables)], _unexpanded)

@@ -5,11 +5,11 @@ from typing import Any
 
 from cudafit.run.emitters.text import each_text, pruned
 from cudafit.run.engines.docker import device_texts, variables_of
-from cudafit.run.plan import Mount, Plan, Wiring
+from cudafit.run.plan import Mount, RunPlan, Wiring
 from cudafit.run.request import Request
 
 
-def document(plan: Plan, request: Request) -> str:
+def document(plan: RunPlan, request: Request) -> str:
     wiring = plan.wiring
     variables = dict(request.variables) | variables_of(wiring)
     templated = {

@@ -6,7 +6,7 @@ from typing import Any
 
 from cudafit.run.emitters.text import as_json, each_text, pruned, short_name
 from cudafit.run.launch import reference
-from cudafit.run.plan import CannotRunError, Mount, Plan, Term
+from cudafit.run.plan import CannotRunError, Mount, RunPlan, Term
 from cudafit.run.request import Port, Request
 
 _GPU = "nvidia.com/gpu"
@@ -14,7 +14,7 @@ _VARIABLE = re.compile(r"[A-Za-z_.-][\w.-]*", re.ASCII)
 _CLAIM = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?")
 
 
-def document(plan: Plan, request: Request) -> str:
+def document(plan: RunPlan, request: Request) -> str:
     """JSON, which kubectl takes as it does YAML."""
     name = short_name(plan.image)
     choices = [{"matchExpressions": list(map(_expression, terms))} for terms in plan.affinity]
@@ -36,7 +36,7 @@ def document(plan: Plan, request: Request) -> str:
     return as_json(manifest) + "\n"
 
 
-def _container(name: str, plan: Plan, request: Request) -> dict[str, Any]:
+def _container(name: str, plan: RunPlan, request: Request) -> dict[str, Any]:
     if odd := [name for name in request.values if not _VARIABLE.fullmatch(name)]:
         raise CannotRunError(f"-e {odd[0]!r}: Kubernetes takes no variable of that name")
     expanded = {
@@ -65,7 +65,7 @@ def _variable(name: str, secret: str, request: Request) -> dict[str, Any]:
     return {"name": name, "value": request.values[name]}
 
 
-def secret_command(plan: Plan, request: Request) -> str:
+def secret_command(plan: RunPlan, request: Request) -> str:
     """Returns the command that makes the Secret which the manifest refers to."""
     values = " ".join(f"--from-literal={name}={reference(name)}" for name in request.secrets)
     return f"kubectl create secret generic {short_name(plan.image)} {values}"

@@ -1,14 +1,14 @@
 """Apptainer, kept as close to Docker as it goes: no home folder, no shell's variables."""
 
 from cudafit.run.launch import Launch, csv_fields, fits_csv
-from cudafit.run.plan import CannotRunError, Mount, Plan
+from cudafit.run.plan import CannotRunError, Mount, RunPlan
 from cudafit.run.request import Request
 
 _PREFIX = "APPTAINERENV_"
 _ISOLATED = ("--containall", "--no-eval", "--no-umask", "--writable-tmpfs")
 
 
-def launch(plan: Plan, request: Request) -> Launch:
+def launch(plan: RunPlan, request: Request) -> Launch:
     command = plan.whole_command(request.command)
     if not (command or plan.is_sif):
         raise CannotRunError(f"{request.image} names no command; give one after --")

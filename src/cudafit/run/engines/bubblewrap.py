@@ -10,7 +10,7 @@ from posixpath import basename, dirname, join
 from cudafit.model.image import DEFAULT_PATH
 from cudafit.run.launch import Launch
 from cudafit.run.paths import landing, on_disk
-from cudafit.run.plan import CannotRunError, Mount, Plan
+from cudafit.run.plan import CannotRunError, Mount, RunPlan
 from cudafit.run.request import Request
 
 _DEFAULTS = {
@@ -25,7 +25,7 @@ _CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "SETUID", "SETGID")
 _NOT_STARTED, _NOT_EXECUTABLE, _NOT_FOUND = 125, 126, 127
 
 
-def launch(plan: Plan, request: Request) -> Launch:
+def launch(plan: RunPlan, request: Request) -> Launch:
     if not (command := plan.whole_command(request.command)):
         raise CannotRunError(f"{request.image} names no command; give one after --")
     root, wiring = plan.image, plan.wiring
@@ -75,7 +75,7 @@ def _program() -> str:
     return shutil.which("bwrap") or "bwrap"
 
 
-def _variables(plan: Plan, request: Request) -> dict[str, str | None]:
+def _variables(plan: RunPlan, request: Request) -> dict[str, str | None]:
     terminal = {"TERM": None} if os.isatty(1) and "TERM" in os.environ else {}
     own = {name: value for name, value in plan.variables.items() if name}
     return {**_DEFAULTS, **terminal, **own, **dict(request.variables), **plan.wiring.variables}
@@ -121,7 +121,7 @@ def can_overlay(root: str) -> bool:
     return done.returncode == 0
 
 
-def status_of_failed_start(plan: Plan, request: Request) -> int:
+def status_of_failed_start(plan: RunPlan, request: Request) -> int:
     """As `docker run` tells the causes apart."""
     program = plan.whole_command(request.command)[0]
     path = _variables(plan, request)["PATH"] or os.environ.get("PATH", "")
@@ -136,7 +136,7 @@ def status_of_failed_start(plan: Plan, request: Request) -> int:
     return _NOT_STARTED if is_executable else _NOT_EXECUTABLE
 
 
-def _outside(plan: Plan, request: Request, path: str) -> str:
+def _outside(plan: RunPlan, request: Request, path: str) -> str:
     for mount in (*request.volumes, *plan.wiring.files):
         if f"{path}/".startswith(f"{mount.destination}/"):
             return mount.source + path.removeprefix(mount.destination)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from cudafit.run.launch import Launch, csv_fields, fits_csv, has_terminal
-from cudafit.run.plan import CannotRunError, Mount, Plan, Wiring
+from cudafit.run.plan import CannotRunError, Mount, RunPlan, Wiring
 from cudafit.run.request import Request
 
 
-def launch(plan: Plan, request: Request) -> Launch:
+def launch(plan: RunPlan, request: Request) -> Launch:
     words = [plan.engine, "run", "--rm", "--interactive"]
     if has_terminal():
         words.append("--tty")

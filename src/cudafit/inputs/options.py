@@ -12,7 +12,7 @@ _HOST = re.compile(r"(?i)https?://(?:[^\s/]*@)?([^\s/?#]+)")
 _borrowed: ContextVar[dict[str, str]] = ContextVar("borrowed")
 
 
-class Fetching(NamedTuple):
+class IndexOptions(NamedTuple):
     """How to choose and get such software."""
 
     python: str | None = None
@@ -24,16 +24,16 @@ class Fetching(NamedTuple):
     trusted: tuple[str, ...] = ()
     """The hosts, variables and folders that a project's files may use."""
 
-    def trusting(self, names: Iterable[object]) -> "Fetching":
+    def trusting(self, names: Iterable[object]) -> "IndexOptions":
         """Adds the hosts of the URLs that the user has named."""
         hosts = (host for name in names for host in _HOST.findall(str(name)))
         return self._replace(trusted=(*self.trusted, *hosts))
 
     def __repr__(self) -> str:
-        return "Fetching(...)"  # the URL may hold a password
+        return "IndexOptions(...)"  # the URL may hold a password
 
 
-class System(NamedTuple):
+class TargetSystem(NamedTuple):
     """What the choice of a file depends on, of all that a target says."""
 
     arch: str = "x86_64"

@@ -8,7 +8,7 @@ from cudafit.facts.frameworks import frameworks
 from cudafit.facts.libraries import family_of
 from cudafit.facts.variants import families
 from cudafit.model.artifact import Artifact, Package
-from cudafit.model.faults import Code, Driver, Fault, GpuBuild, Library, Need
+from cudafit.model.faults import Fault, Need, NeedsCuda, NeedsGpuBuild, NeedsKernels, NeedsLibrary
 from cudafit.model.target import Probe, Target
 from cudafit.remedies.situation import Situation
 
@@ -58,14 +58,14 @@ def _package(values: Values) -> Package:
 
 def _need(fault: Fault, values: Values) -> Need | None:
     if fault.cause in ("no-kernel-image", "unsupported-arch", "cuda-predates-gpu"):
-        return Code()
+        return NeedsKernels()
     if fault.cause == "driver-too-old":
-        return Driver(version_of(values, "cuda") or ())
+        return NeedsCuda(version_of(values, "cuda") or ())
     if fault.cause == "cpu-only-build":
-        return GpuBuild()
+        return NeedsGpuBuild()
     # Older libraries, and those of no one release, have rows of their own.
     library, cuda = values.get("soname", ""), version_of(values, "library_cuda")
     is_supplied = bool(family_of(library) and cuda and cuda >= (11,) and "windows" not in values)
     # cuDNN's wheels for every release share one folder, so advice.toml installs it apart.
     is_supplied = is_supplied and "cudnn" not in values and "jetson" not in values
-    return Library((library,)) if fault.cause == "missing-library" and is_supplied else None
+    return NeedsLibrary((library,)) if fault.cause == "missing-library" and is_supplied else None
