@@ -14,7 +14,7 @@ from uv import find_uv_bin
 
 from benchmarks.timing import CUDAFIT, ENV, medians, print_machine, row, seconds
 from cudafit.catalogue.rows import SHIPPED, row_files_in
-from cudafit.facts.variants import families
+from cudafit.facts.frameworks import families
 from cudafit.index.uv import variables_for
 from cudafit.inputs.options import IndexOptions
 from cudafit.inputs.remote import open_session

@@ -9,33 +9,33 @@ from tests.support.making import distribution, venv, wheel, write_files
 from tests.support.running import run_json
 
 ACME = {
-    "frameworks.toml": """
-[frameworks.acme]
-packages = ["acme"]
+    "projects/acme.toml": """
+names = ["acme"]
+
+[framework]
 essential = ["acme/core.so"]
 optional = { "acme/fft.so" = "acme.fft" }
 symbols = "acme_"
 cpu_build_of = "acme"
-""",
-    "variants.toml": '[families.acme]\nnames = ["acme"]\nvariants.default.requirement = "acme"',
-    "builds.toml": """
-[builds.acme.cu126]
-releases = ["1.0", "1.4"]
-newest = "1.4.*"
-cuda = "12.6"
-sass = [61, 70]
-index = "https://acme.example/cu126"
+
+[family]
+site = "https://acme.example"
+variants.default.requirement = "acme"
+variants.cu126 = { requirement = "acme", cuda = "12.6", page = "cu126/{project}/" }
+
+[builds]
+cu126 = { variant = "cu126", releases = ["1.0", "1.4"], sass = [61, 70] }
 """,
     "signatures-context.toml": '[uses-acme]\nsets.framework = "acme"\nmessages = ["import acme"]',
 }
 RULE = """
-from cudafit.model.faults import Fault, Intact
+from cudafit.model.faults import Fault, NeedsIntactFiles
 
 
 def judge_names(case):
     for file in case.files:
         if " " in file.name:
-            need = Intact(file.owner)
+            need = NeedsIntactFiles(file.owner)
             yield Fault(cause="odd-name", severity="warning", summary=file.name, need=need)
 
 

@@ -15,7 +15,7 @@ import pytest
 from uv import find_uv_bin
 
 from cudafit.checking import open_artifacts
-from cudafit.facts.variants import families
+from cudafit.facts.frameworks import families
 from cudafit.inputs.opening import open_declared
 from cudafit.inputs.options import TargetSystem
 from tests.remote.packages import wheel

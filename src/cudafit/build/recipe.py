@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from cudafit.facts.frameworks import matches_any
+from cudafit.facts.project import matches_any
 from cudafit.model.errors import CudafitError
 from cudafit.model.versions import Version, parse_version
 

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from cudafit.catalogue.rows import READER, Row
 from cudafit.facts.frameworks import framework_of, frameworks
-from cudafit.facts.libraries import family_of
+from cudafit.facts.libraries import whole_library_of
 from cudafit.files.zip_reading import Reading, is_source
 from cudafit.model.binary import Binary, CodeGroup
 from cudafit.model.symbols import gnu_hash
@@ -27,7 +27,7 @@ def trimmed(wheel: str, sha256: str, reading: Reading, keeps_exports: bool = Fal
     is_framework = framework_of(project_of(wheel)) is not None and not keeps_exports
     own = {h | 1 for b in reading.binaries.values() for h in array("I", b.linkage.exports)}
     binaries = {
-        path: _binary(binary, own, not is_framework or family_of(basename(path)) is not None)
+        path: _binary(binary, own, not is_framework or whole_library_of(basename(path)) is not None)
         for path, binary in sorted(reading.binaries.items())
     }
     texts = {
@@ -48,7 +48,7 @@ def needs_exports(wheel: str, own: Reading, others: Iterable[Binary]) -> bool:
 
 def has_exports(binaries: Mapping[str, Binary]) -> bool:
     """False for a framework's trimmed row, which keeps those of NVIDIA's libraries alone."""
-    own = [b for path, b in binaries.items() if not family_of(basename(path))]
+    own = [b for path, b in binaries.items() if not whole_library_of(basename(path))]
     return not own or any(binary.linkage.exports for binary in own)
 
 

@@ -8,8 +8,8 @@ from cudafit.explain.bug_report import reported_packages
 from cudafit.explain.numbers import Values, gpu_of
 from cudafit.explain.scanner import Scan, Sighting
 from cudafit.explain.traces import is_in_traceback
-from cudafit.facts.advisories import Advisory, Circumstances, advisories, applies, is_within
-from cudafit.facts.frameworks import matches_any
+from cudafit.facts.advisories import Circumstances, advisories, applies, is_within
+from cudafit.facts.project import matches_any
 from cudafit.facts.signatures import ADVISORY
 from cudafit.model.findings import Finding
 from cudafit.model.target import Target
@@ -34,20 +34,21 @@ def known_issues(
         os="windows" if "windows" in values else "linux",
     )
     seen = {s.match.signature: s for s in scan.sightings[::-1] if not s.match.in_source}
-    for name, row in advisories().items():
+    for name in advisories():
         if not (sighting := seen.get(ADVISORY + name)):
             continue
         quote = f"line {sighting.line}: {sighting.match.quote}"
-        found = (f for f in checked or () if f.cause == "known-issue" and row.symptom in f.summary)
+        found = (f for f in checked or () if f.advisory == name)
         if finding := next(found, None):
             yield replace(finding, severity="error", evidence=(quote, *finding.evidence))
-        elif checked is None and (finding := _from_log(row, sighting, where, scan, target)):
+        elif checked is None and (finding := _from_log(name, sighting, where, scan, target)):
             yield replace(finding, evidence=(quote, *finding.evidence))
 
 
 def _from_log(
-    row: Advisory, sighting: Sighting, where: Circumstances, scan: Scan, target: Target | None
+    key: str, sighting: Sighting, where: Circumstances, scan: Scan, target: Target | None
 ) -> Finding | None:
+    row = advisories()[key]
     package = next((name for name in where.versions if matches_any(name, row.names)), None)
     if package and not is_within(where.versions[package], row.releases):
         return None
@@ -59,7 +60,7 @@ def _from_log(
     if holds is False or not is_likely:
         return None
     label = f"{package} {where.versions[package]}" if package else row.names[0] + row.releases
-    fault = advisory_fault(row, label, "error" if package and holds else "undecided")
+    fault = advisory_fault(key, label, "error" if package and holds else "undecided")
     if fault.severity == "undecided":
         doubt = "the log does not show all of these versions; `cudafit check` reads them"
         fault = replace(fault, evidence=(*fault.evidence, doubt))

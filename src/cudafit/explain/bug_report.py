@@ -4,8 +4,8 @@ import re
 from contextlib import suppress
 
 from cudafit.explain.numbers import Values
-from cudafit.facts.dependents import dependents
 from cudafit.facts.frameworks import framework_of
+from cudafit.facts.known_packages import known_packages
 from cudafit.host.pasted import pasted_target
 from cudafit.index.listings import ListedPackage, listed_packages
 from cudafit.model.errors import CudafitError
@@ -52,7 +52,7 @@ def values_of_packages(packages: list[ListedPackage]) -> Values:
         values["framework"] = next(filter(None, versions))
     for package in packages[::-1]:
         version, _, label = package.version.partition("+")
-        if package.name in dependents():
+        if package.name in known_packages():
             values[f"{package.name}_version"] = version
         if package.name == "torch" and (tag := re.match(r"cu(\d{2,3})\b", label)):
             values["cuda_tag"] = tag[1]

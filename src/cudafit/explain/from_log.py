@@ -4,9 +4,8 @@ from msgspec.structs import replace
 
 from cudafit.explain.numbers import Values, gpu_of, version_of
 from cudafit.facts.drivers import is_jetson
-from cudafit.facts.frameworks import frameworks
-from cudafit.facts.libraries import family_of
-from cudafit.facts.variants import families
+from cudafit.facts.frameworks import families, frameworks
+from cudafit.facts.libraries import whole_library_of
 from cudafit.model.artifact import Artifact, Package
 from cudafit.model.faults import Fault, Need, NeedsCuda, NeedsGpuBuild, NeedsKernels, NeedsLibrary
 from cudafit.model.target import Probe, Target
@@ -65,7 +64,9 @@ def _need(fault: Fault, values: Values) -> Need | None:
         return NeedsGpuBuild()
     # Older libraries, and those of no one release, have rows of their own.
     library, cuda = values.get("soname", ""), version_of(values, "library_cuda")
-    is_supplied = bool(family_of(library) and cuda and cuda >= (11,) and "windows" not in values)
+    is_supplied = bool(
+        whole_library_of(library) and cuda and cuda >= (11,) and "windows" not in values
+    )
     # cuDNN's wheels for every release share one folder, so advice.toml installs it apart.
     is_supplied = is_supplied and "cudnn" not in values and "jetson" not in values
     return NeedsLibrary((library,)) if fault.cause == "missing-library" and is_supplied else None

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from cudafit.explain.numbers import Values, gpu_of, version_of
-from cudafit.facts.dependents import Built, dependents
-from cudafit.facts.frameworks import framework_of, frameworks
-from cudafit.facts.libraries import family_of, split_soname, suppliers
-from cudafit.facts.packages import demands_of, in_words, refusal
+from cudafit.facts.behaviours import behaviours_of, in_words, refusal
+from cudafit.facts.frameworks import families, framework_of, frameworks
+from cudafit.facts.known_packages import known_packages
+from cudafit.facts.libraries import split_soname, suppliers, whole_library_of
+from cudafit.facts.project_records import CudaRelease
 from cudafit.facts.releases import Release, releases
-from cudafit.facts.variants import families
 from cudafit.model.versions import dotted, leading_version, parse_version
 
 _CUDNN = "cuDNN"
@@ -57,7 +57,7 @@ def _release(framework: str, values: Values) -> Release | None:
 
 def _user(values: Values) -> Values:
     user = values.get("user") or ("library" in values and values.get("usual_user")) or ""
-    if not (row := dependents().get(user)):
+    if not (row := known_packages().get(user)):
         return {}
     found = {"user": user, "python_environment": "yes"}
     found |= {"user_kind": row.kind, "framework": "torch"} if row.kind else {}
@@ -73,7 +73,7 @@ def _supplier(values: Values) -> Values:
     soname = values.get("soname") or values.get("library") or f"{definer}.so"
     stem, number = split_soname(soname)
     number = number.partition(".")[0]
-    if not (library := family_of(soname)):
+    if not (library := whole_library_of(soname)):
         apt = suppliers()[stem].apt if stem in suppliers() else ""
         return {k: v for k, v in (("apt_package", apt), ("library_number", number)) if v}
     found = {"library_title": library.title, "library_folder": library.pip.replace("-", "_")}
@@ -93,20 +93,20 @@ def _supplier(values: Values) -> Values:
     }
 
 
-def _builds(user: str) -> Iterator[Built]:
+def _builds(user: str) -> Iterator[CudaRelease]:
     """The newest first."""
-    yield from dependents()[user].builds
+    yield from known_packages()[user].builds
     framework = framework_of(user) or user
     for release in releases():
         if release.framework == framework:
             cudnn = frameworks()[framework].cudnn_majors(leading_version(release.version))
-            yield Built(release.requirement, parse_version(release.cuda)[0], *cudnn[:1])
+            yield CudaRelease(release.requirement, parse_version(release.cuda)[0], *cudnn[:1])
 
 
 def _other_release(values: Values) -> Values:
     """The release of the package that does without the missing library."""
     user = values.get("user", "")
-    if user not in dependents() or user == "torch":
+    if user not in known_packages() or user == "torch":
         return {}
     is_cudnn = "cudnn" in values
     asked = version_of(values, "cudnn" if is_cudnn else "library_cuda")
@@ -130,7 +130,7 @@ def _other_release(values: Values) -> Values:
 
 
 def _companion(values: Values) -> Values:
-    row, torch = dependents().get(values.get("user", "")), version_of(values, "torch_version")
+    row, torch = known_packages().get(values.get("user", "")), version_of(values, "torch_version")
     found = {}
     if tag := values.get("cuda_tag") or values.get("framework_cuda", "").replace(".", ""):
         found["torch_index"] = f"{families()['torch'].site}/cu{tag}"
@@ -146,7 +146,7 @@ def _limits(values: Values) -> Values:
     found = {"python_environment": "yes"} if values.keys() & {"framework", "python"} else {}
     if gpu and gpu.compute and user and (row := refusal(user, version, gpu.compute)):
         found["user_takes"] = in_words(row.gpus)
-    rows = demands_of(user, version) if user else []
+    rows = behaviours_of(user, version) if user else []
     if way := next((row.has_gpu_builds for row in rows if row.has_gpu_builds), ""):
         found["gpu_build"] = way
     release = _release(values.get("framework", ""), values)

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from cudafit.facts.dependents import dependent_of
+from cudafit.facts.known_packages import package_of_module
 from cudafit.model.errors import CudafitError
 from cudafit.model.text import normalised
 
@@ -84,7 +84,7 @@ def failing_package(text: str, quote: str) -> str | None:
 def _known(line: str) -> list[str]:
     named = ("".join(groups).lower() for groups in _NAMED_MODULE.findall(line))
     folders = _SITE.findall(line)[:1]
-    return list(filter(None, map(dependent_of, folders or named)))
+    return list(filter(None, map(package_of_module, folders or named)))
 
 
 def _last_caller(lines: list[str]) -> str | None:
@@ -102,7 +102,7 @@ def _last_caller(lines: list[str]) -> str | None:
 def is_in_traceback(package: str, text: str) -> bool:
     """`package` is a distribution's name, which may be its folder's with a suffix: cupy-cuda12x."""
     folders = {folder.partition(".")[0] for folder in _SITE.findall(text)}
-    names = {*map(normalised, folders), *filter(None, map(dependent_of, folders))} - {"nvidia"}
+    names = {*map(normalised, folders), *filter(None, map(package_of_module, folders))} - {"nvidia"}
     own = normalised(package)
     return any(own == name or own.startswith((f"{name}-cu", f"{name}-gpu")) for name in names)
 

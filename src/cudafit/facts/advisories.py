@@ -1,55 +1,30 @@
-"""Releases that are known to be broken, though no byte shows it. See advisories.toml."""
+"""Releases that are known to be broken, though no byte shows it."""
 
 import re
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
-from msgspec import Meta, Struct
-
-from cudafit.facts.frameworks import matches_any
-from cudafit.facts.loading import load_table
-from cudafit.facts.packages import Gpus, covers
+from cudafit.facts.behaviours import covers
+from cudafit.facts.project import matches_any, projects
+from cudafit.facts.project_records import Advisory
 from cudafit.model.target import Gpu
-
-_CLAUSE = r"(?:[<>]=?|[=!~]=) *[0-9][\w.*]*"
-_Specifier = Annotated[str, Meta(pattern=rf"^(?:{_CLAUSE}(?:, *{_CLAUSE})*)?$")]
-_Requirement = Annotated[str, Meta(pattern=rf"^[a-z0-9][a-z0-9-]*(?:{_CLAUSE}(?:,{_CLAUSE})*)?$")]
-
-
-class Advisory(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    names: tuple[str, ...]
-    releases: _Specifier
-    gpus: Gpus = "-"
-    gpu_names: tuple[str, ...] = ()
-    drivers: _Specifier = ""
-    beside: tuple[_Requirement, ...] = ()
-    python: _Specifier = ""
-    os: str = ""
-    arch: str = ""
-    feature: str = ""
-    symptom: str
-    messages: tuple[str, ...] = ()
-    cures: tuple[_Requirement, ...] = ()
-    driver_cure: str = ""
-    variables: dict[str, str] = {}
-    source: str
-
-
-class _Table(Struct, forbid_unknown_fields=True):
-    advisories: dict[str, Advisory]
 
 
 @cache
 def advisories() -> dict[str, Advisory]:
-    return load_table("advisories", _Table).advisories
+    """Returns every project's advisories, by their ids."""
+    return {key: row for facts in projects().values() for key, row in facts.advisories.items()}
 
 
 @cache
-def advisories_of(name: str, version: str) -> list[Advisory]:
-    """Returns the rows that cover this release, whatever their conditions."""
-    rows = (row for row in advisories().values() if matches_any(name, row.names))
-    return [row for row in rows if version and is_within(version, row.releases)]
+def advisories_of(name: str, version: str) -> dict[str, Advisory]:
+    """Returns the advisories that cover this release, whatever their conditions."""
+    return {
+        key: row
+        for key, row in advisories().items()
+        if version and matches_any(name, row.names) and is_within(version, row.releases)
+    }
 
 
 def is_within(version: str, specifier: str) -> bool:

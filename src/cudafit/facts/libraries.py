@@ -189,7 +189,7 @@ def cuda_of_soname(soname: str) -> Version:
     return (int(major),) if stem == "libcudart" and 0 < len(major) < 3 else ()
 
 
-def family_of(name: str) -> NvidiaLibrary | None:
+def whole_library_of(name: str) -> NvidiaLibrary | None:
     """The library that this is, or is a part of, as libcudnn_ops.so.9 is of cuDNN."""
     return library_of(name) or libraries().get(split_soname(name)[0].partition("_")[0])
 

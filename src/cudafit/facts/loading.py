@@ -1,58 +1,74 @@
-"""Loads a table from `tables/`, with the user's own rows laid over it."""
+"""Reads the built-in files of facts, and the user's overlays of them."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 from platformdirs import user_config_path
 
+from cudafit.facts.migration import current_table
 from cudafit.model.errors import CudafitError
 
 T = TypeVar("T")
 
 FORMAT = 1
 
-_BUILT_IN = Path(__file__).parent / "tables"
+_TABLES = Path(__file__).parent / "tables"
 
 
 def overlay_folder() -> Path:
+    """Returns the folder of the user's own facts."""
     return Path(os.environ.get("CUDAFIT_FACTS") or user_config_path("cudafit") / "facts")
 
 
 def load_table(name: str, shape: type[T]) -> T:
-    """Read `<name>.toml`. A user's file of that name adds rows, and replaces them key by key."""
-    table = _read(_BUILT_IN / f"{name}.toml")
-    if not (overlay := _overlay(f"{name}.toml")):
+    """Returns `tables/<name>.toml`, with the rows of the user's file of that name laid over it."""
+    table = read_toml(_TABLES / f"{name}.toml")
+    if not (overlay := overlays_in(overlay_folder()).get(name)):
         return msgspec.convert(table, shape)
+    with errors_naming(overlay):
+        return msgspec.convert(merged(table, current_table(name, read_overlay(overlay))), shape)
+
+
+def overlays_in(folder: Path) -> dict[str, Path]:
+    """Returns a folder's TOML files, by their names in lower case and without the suffix."""
     try:
-        return msgspec.convert(_merged(table, _rows(overlay)), shape)
+        names = sorted(os.listdir(folder))
+    except OSError as error:
+        # The usual folder may lie in a home that is another user's.
+        if isinstance(error, PermissionError) and os.environ.get("CUDAFIT_FACTS"):
+            raise CudafitError(f"{folder}: {error.strerror}") from None
+        return {}
+    found: dict[str, Path] = {}
+    for path in map(folder.joinpath, names):
+        if path.suffix.lower() == ".toml" and path.is_file() and not path.name.startswith("."):
+            first = found.setdefault(path.stem.lower(), path)
+            if first != path:
+                raise CudafitError(f"{first} and {path.name} are the same table; keep one")
+    return found
+
+
+@contextmanager
+def errors_naming(overlay: Path) -> Iterator[None]:
+    """Turns a failure to read or apply an overlay into one error that names the file."""
+    try:
+        yield
     except (OSError, UnicodeDecodeError, msgspec.MsgspecError) as error:
         raise CudafitError(f"{overlay}: {error}") from None
     except RecursionError:
         raise CudafitError(f"{overlay}: it is nested too deeply") from None
 
 
-def _overlay(name: str) -> Path | None:
-    """In any letter case. The usual folder may lie in a home that is another user's."""
-    folder = overlay_folder()
-    try:
-        found = [folder / each for each in sorted(os.listdir(folder)) if each.lower() == name]
-    except OSError as error:
-        if isinstance(error, PermissionError) and os.environ.get("CUDAFIT_FACTS"):
-            raise CudafitError(f"{folder}: {error.strerror}") from None
-        return None
-    if found[1:]:
-        raise CudafitError(f"{found[0]} and {found[1].name} are the same table; keep one")
-    return next(filter(Path.is_file, found), None)
-
-
-def _read(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     return msgspec.toml.decode(path.read_text("utf-8-sig"), type=dict[str, Any])
 
 
-def _rows(overlay: Path) -> dict[str, Any]:
-    rows = _read(overlay)
+def read_overlay(overlay: Path) -> dict[str, Any]:
+    """Returns the rows of a user's file, unless its `format` is one that cudafit cannot read."""
+    rows = read_toml(overlay)
     # A table called "format" is a row like any other.
     version = 1 if isinstance(rows.get("format"), dict) else rows.pop("format", 1)
     if type(version) is not int or version < 1:
@@ -62,9 +78,10 @@ def _rows(overlay: Path) -> dict[str, Any]:
     return rows
 
 
-def _merged(base: dict[str, Any], overlay: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
+def merged(base: dict[str, Any], overlay: dict[str, Any]) -> dict[str, Any]:
+    """Returns the base with the overlay's values. Tables are merged key by key."""
+    result = dict(base)
     for key, value in overlay.items():
         both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merged(base[key], value) if both_tables else value
-    return merged
+        result[key] = merged(base[key], value) if both_tables else value
+    return result

@@ -28,9 +28,6 @@ _FAMILIES = (
     "gist",
 )
 
-# Rows of advice.toml that a user's tables of format 1 may name.
-_NOW_PROPOSED = re.compile(r"torch-for-(gpu|driver)|release(-and-cudnn)?|resolve(-for-gpu)?")
-
 
 class Route(Struct, frozen=True, forbid_unknown_fields=True):
     """Hands a match on to another signature, if its value fits one of these shell patterns."""
@@ -116,7 +113,7 @@ def advice() -> Advice:
 
 
 def advice_row(name: str) -> AdviceRow | None:
-    return advice().fixes.get("proposed" if _NOW_PROPOSED.fullmatch(name) else name)
+    return advice().fixes.get(name)
 
 
 @cache

@@ -7,26 +7,11 @@ from functools import cache
 from msgspec import Struct
 
 from cudafit.facts.loading import load_table
+from cudafit.facts.project import projects
+from cudafit.facts.project_records import DllLoading
 from cudafit.model.versions import Version, dotted, parse_version
 
 _PYTHONS = re.compile(r"python(3[0-9]*)t?(_d)?\.dll", re.IGNORECASE)
-
-
-class DllLoading(Struct, frozen=True, forbid_unknown_fields=True):
-    """The fields are explained in windows.toml."""
-
-    essential: tuple[str, ...] = ()
-    optional: dict[str, str] = {}
-    opener: str = "*"
-    opens: dict[str, str] | None = None
-    adds: tuple[str, ...] = ()
-    loads_all: str = ""
-    loads_all_if: tuple[str, str] | None = None
-    by_itself: str = ""
-    finds: tuple[str, ...] = ()
-    on_request: str = ""
-    on_request_since: str = "0"
-    libraries: tuple[str, ...] = ()
 
 
 class DllSupplier(Struct, frozen=True, forbid_unknown_fields=True):
@@ -42,8 +27,6 @@ class _Table(Struct, forbid_unknown_fields=True):
     suppliers: dict[str, DllSupplier]
     drivers: dict[str, str]
     floors: dict[str, str]
-    packages: dict[str, DllLoading]
-    linux_only: dict[str, str]
 
 
 @cache
@@ -109,10 +92,13 @@ def floor_of(cuda: Version) -> str | None:
     return own if is_first and own else _table().floors.get(str(cuda[0]), own)
 
 
-def loading_of(name: str) -> DllLoading | None:
-    return _table().packages.get(name)
+def loading_of(project: str) -> DllLoading | None:
+    """Returns how a project loads its DLLs, if that is known."""
+    facts = projects().get(project)
+    return facts.windows if facts else None
 
 
 def why_linux_only(package: str) -> str | None:
-    rows = _table().linux_only.items()
+    """Returns a sentence on what Windows has of a package whose GPU builds are for Linux."""
+    rows = (row for facts in projects().values() for row in facts.linux_only.items())
     return next((why for pattern, why in rows if fnmatchcase(package, pattern)), None)

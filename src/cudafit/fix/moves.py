@@ -6,8 +6,9 @@ from posixpath import basename, dirname, join, normpath, relpath
 
 from packaging.requirements import Requirement
 
-from cudafit.facts.frameworks import matches_any
-from cudafit.facts.libraries import family_of as library_of_file
+from cudafit.facts.frameworks import is_chosen_framework
+from cudafit.facts.libraries import whole_library_of
+from cudafit.facts.project import comes_with_frameworks, matches_any
 from cudafit.fix.change import Change
 from cudafit.fix.conda_moves import CondaMoves
 from cudafit.fix.dll_folders import shown_folders
@@ -19,7 +20,7 @@ from cudafit.fix.releases import (
     other_framework_releases,
     other_releases,
 )
-from cudafit.fix.solving import Solver, is_framework
+from cudafit.fix.solving import Solver
 from cudafit.model.artifact import File, PlaceKind
 from cudafit.model.faults import (
     Fault,
@@ -101,7 +102,7 @@ class Moves:
             {need.name for need in p.needs} for p in (self._now.evaluator.start, self._now)
         )
         is_chosen = package.is_asked or package.name in self._inventory.kept
-        is_helper = package.name.startswith(("nvidia-", "cuda-")) or bool(
+        is_helper = comes_with_frameworks(package.name) or bool(
             package.framework and package.framework.serves
         )
         return (
@@ -166,7 +167,7 @@ class Moves:
         if is_an_extra:
             return
         for package in self._involved():
-            if not is_framework(package.name) and package.name not in self._held:
+            if not is_chosen_framework(package.name) and package.name not in self._held:
                 yield from self._other_releases(package)
 
     def _other_releases(self, package: Distribution) -> Iterator[Change | None]:
@@ -203,10 +204,10 @@ class Moves:
     def _frameworks(self) -> list[Distribution]:
         """The faulty package if it is one, or else those that it is built on."""
         package = self._package
-        names = [package.name] if is_framework(package.name) else list(package.requires)
+        names = [package.name] if is_chosen_framework(package.name) else list(package.requires)
         names = list(dict.fromkeys((*names, *self._suppliers()[1])))
         found = (self._by_name.get(name) for name in names if name not in self._held)
-        return [host for host in found if host and is_framework(host.name)]
+        return [host for host in found if host and is_chosen_framework(host.name)]
 
     def _suppliers(self) -> tuple[Distribution, tuple[str, ...]]:
         """Returns the package that asks for what is lacking, and those that should supply it."""
@@ -218,7 +219,7 @@ class Moves:
             return self._package, (need.package,)
         # An extension that lacks a CUDA library was built for another release of its framework.
         hosts = filter(
-            is_framework, self._package.requires if isinstance(need, NeedsLibrary) else ()
+            is_chosen_framework, self._package.requires if isinstance(need, NeedsLibrary) else ()
         )
         return self._package, tuple(hosts)
 
@@ -227,7 +228,7 @@ class Moves:
         user, suppliers = self._suppliers()
         for name in suppliers:
             is_free = name in self._now.packages and name not in self._held
-            if is_free and is_framework(name) == frameworks:
+            if is_free and is_chosen_framework(name) == frameworks:
                 yield from contemporaries(self._solver, self._now, self._now.packages[name], user)
 
     def _cures(self, need: NeedsRequirement, *, moves_frameworks: bool) -> Iterator[Change | None]:
@@ -304,7 +305,7 @@ class Moves:
     def _with_its_parts(self, copy: File, soname: str) -> Iterator[tuple[str, str]]:
         """A library looks for its own parts beside the link, and not beside itself."""
         yield soname, copy.location
-        if not library_of_file(soname):
+        if not whole_library_of(soname):
             return
         for path in self._by_name[copy.owner or ""].binaries:
             if dirname(path) == dirname(copy.location) and ".so" in basename(path):

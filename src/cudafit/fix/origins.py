@@ -14,8 +14,8 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
-from cudafit.facts.frameworks import framework_of
-from cudafit.facts.variants import families
+from cudafit.facts.frameworks import families, family_of, framework_of
+from cudafit.facts.project import comes_with_frameworks
 from cudafit.fix.inventory import Inventory
 from cudafit.index.links import IndexFile
 from cudafit.index.offers import Offer, installable, offers
@@ -29,7 +29,7 @@ from cudafit.packages.published import is_taken_over, published_files
 from cudafit.packages.site import Distribution
 from cudafit.projects.reading import read_project
 from cudafit.projects.stack import Context
-from cudafit.resolve.variants import family_of, options_for
+from cudafit.resolve.variants import options_for
 
 _MAX_WHEELS_COMPARED = 8
 _MANIFESTS = ("pyproject.toml", "requirements.txt", "pixi.toml")
@@ -51,7 +51,7 @@ def release_of(package: Distribution) -> Version:
 
 def is_well_known(name: str) -> bool:
     """Whether the name is that of a framework or of NVIDIA's, and so is nobody's private one."""
-    is_nvidias = name.startswith(("nvidia-", "cuda-"))
+    is_nvidias = comes_with_frameworks(name)
     return bool(is_nvidias or framework_of(name) or family_of(name) or _is_companion(name))
 
 

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cudafit.facts.causes import has_trait
+from cudafit.facts.frameworks import is_chosen_framework
+from cudafit.facts.project import is_nvidia_library
 from cudafit.fix.change import Change
 from cudafit.fix.moves import Depth, Moves
 from cudafit.fix.prospect import Evaluator, FaultKey, Outcome
-from cudafit.fix.solving import Solver, is_framework
+from cudafit.fix.solving import Solver
 from cudafit.model.faults import (
     Fault,
     NeedsGpuBuild,
@@ -129,7 +131,7 @@ def _in_order(now: Outcome) -> list[Fault]:
     """Damage first, since it makes other faults; then what may move a whole framework."""
 
     def place(fault: Fault) -> tuple[bool, bool, bool]:
-        is_leading = is_framework(fault.package or "")
+        is_leading = is_chosen_framework(fault.package or "")
         return (
             not isinstance(fault.need, NeedsIntactFiles),
             not is_leading,
@@ -184,5 +186,5 @@ def _is_no_worse(now: Outcome, before: Outcome) -> bool:
     """A release from before a project had GPU code has no faults, and is no cure."""
     had_gpu = {p.name for p in before.seen.artifact.packages if package_uses_cuda(p)}
     moved = (p for p in now.seen.artifact.packages if p.name in had_gpu & now.change.wheels.keys())
-    has_lost_gpu = any(not package_uses_cuda(p) and not p.name.startswith("nvidia-") for p in moved)
+    has_lost_gpu = any(not package_uses_cuda(p) and not is_nvidia_library(p.name) for p in moved)
     return not has_lost_gpu and VERDICTS.index(now.verdict) >= VERDICTS.index(before.verdict)

@@ -6,8 +6,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudafit.facts.frameworks import frameworks
-from cudafit.facts.variants import families
+from cudafit.facts.frameworks import families, frameworks
 from cudafit.fix.change import Change
 from cudafit.fix.origins import release_of
 from cudafit.fix.prospect import Outcome

@@ -13,7 +13,7 @@ from posixpath import join
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from cudafit.facts.frameworks import framework_of, frameworks
+from cudafit.facts.frameworks import family_of, is_chosen_framework
 from cudafit.files.staging import scratch_folder
 from cudafit.fix.change import Change
 from cudafit.fix.origins import PackageOrigin, release_of
@@ -32,15 +32,9 @@ from cudafit.packages.distributions import installed_name
 from cudafit.packages.site import Distribution
 from cudafit.packages.wheel import wheels_site
 from cudafit.resolve.budget import next_step
-from cudafit.resolve.variants import Sites, family_of, options_for
+from cudafit.resolve.variants import Sites, options_for
 
 _MAX_ROUNDS = 6
-
-
-def is_framework(name: str) -> bool:
-    """One that users choose, as against Triton and the like, which come with another."""
-    row = frameworks().get(framework_of(name) or "")
-    return bool(family_of(name) or (row and not (row.serves or row.variant_follows)))
 
 
 class Solver:
@@ -161,14 +155,16 @@ class Solver:
             r.name for r in wants if r.name in there and not allows(r.specifier, there[r.name])
         )
         free = {*moving, *replacing, *unmet}
-        is_barred = any(map(is_framework, free - {*moving, *replacing})) and not moves_frameworks
+        is_barred = (
+            any(map(is_chosen_framework, free - {*moving, *replacing})) and not moves_frameworks
+        )
         if is_barred or not all(self.may_move(now, name) for name in free):
             return None
         helpers = {
             name
             for name, package in now.packages.items()
             if self._inventory.is_replaceable(package) and name not in self._inventory.kept
-            if moves_frameworks or not is_framework(name)
+            if moves_frameworks or not is_chosen_framework(name)
         }
         next_step(f"Solving for {listing(r.name for r in wants)}")
         question = _Question(self, now, wants, moving, replacing, limits, pages)

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 
 from cudafit.checking import report_of
+from cudafit.facts.frameworks import is_chosen_framework
 from cudafit.fix.entry import JournalEntry
 from cudafit.fix.inventory import Inventory
 from cudafit.fix.journal import Journal
 from cudafit.fix.prospect import Evaluator, Outcome
 from cudafit.fix.receipts import package_of, receipts_since
 from cudafit.fix.repair import Changed, Repair
-from cudafit.fix.solving import is_framework
 from cudafit.inputs.opening import open_site
 from cudafit.inputs.options import IndexOptions
 from cudafit.model.errors import CudafitError
@@ -72,7 +72,7 @@ def _harms(entry: JournalEntry, now: Outcome) -> Iterator[str]:
         if not (need.is_met(then) or was_unmet or pair in now.unmet):
             yield f"{need.holder} would be left without the {need.name}{need.specifier} it needs"
     for package in (staying[name] for name in sorted(later) if name in staying):
-        for host in filter(is_framework, moved.intersection(package.always_requires)):
+        for host in filter(is_chosen_framework, moved.intersection(package.always_requires)):
             if package.binaries:
                 yield f"{package.name} was installed for the new {host}; uninstall it first"
 

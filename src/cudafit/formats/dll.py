@@ -5,7 +5,7 @@ import zlib
 from array import array
 from collections.abc import Iterable
 
-from cudafit.facts.libraries import family_of, library_of, split_soname
+from cudafit.facts.libraries import library_of, split_soname, whole_library_of
 from cudafit.facts.windows import comes_with_windows, is_pythons
 from cudafit.formats import cudart, device_link, fatbin, gpu_code, numpy_api
 from cudafit.formats.pe import Pe
@@ -108,7 +108,7 @@ def _runtime(file: Pe, constants: Window, toolkit: tuple[int, ...]) -> tuple[boo
 
 def _opened(name: str, constants: Window, linkage: Linkage) -> tuple[str, ...]:
     """The math libraries whose names are among its constants, as LoadLibrary needs them to be."""
-    if family_of(name):
+    if whole_library_of(name):
         # cuDNN 8.3 began to ask for zlib, and later releases have it built in.
         asks = name.lower() == "cudnn_cnn_infer64_8.dll" and constants.find(b"zlibwapi.dll") >= 0
         is_loose = asks and "zlibwapi.dll" not in linkage.needed

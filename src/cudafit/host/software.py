@@ -7,7 +7,8 @@ import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from cudafit.facts.frameworks import frameworks, matches_any
+from cudafit.facts.frameworks import frameworks
+from cudafit.facts.project import matches_any
 from cudafit.model.target import Software
 from cudafit.model.text import printable
 from cudafit.model.versions import dotted

@@ -10,8 +10,9 @@ from posixpath import dirname, join
 
 from msgspec.structs import replace
 
+from cudafit.facts.behaviours import behaviours_of
 from cudafit.facts.frameworks import framework_of
-from cudafit.facts.packages import Demands, demands_of
+from cudafit.facts.project_records import Behaviour
 from cudafit.facts.python import (
     COMES_WITH_SOME_ENVIRONMENTS,
     distribution_of,
@@ -248,7 +249,7 @@ class Importer:
 
     def _new(self, name: str, file: ModuleFile) -> Module:
         owner = self._owner_of(name, file)
-        rows = demands_of(owner.name, owner.version) if owner else []
+        rows = behaviours_of(owner.name, owner.version) if owner else []
         module = Module(name, file.path, file.folders, owner.name if owner else None)
         module.is_sound = any(row.import_is_sound for row in rows)
         module.names = {
@@ -330,10 +331,10 @@ class Importer:
         source = module.source
         return bool(module.has_ended and source and not (module.is_opaque or source.adds_names))
 
-    def _rows_of(self, module: Module) -> list[Demands]:
+    def _rows_of(self, module: Module) -> list[Behaviour]:
         package = self._packages.get(module.owner or "")
         is_top = module.folders and "." not in module.name
-        return demands_of(package.name, package.version) if package and is_top else []
+        return behaviours_of(package.name, package.version) if package and is_top else []
 
     def _lists_names(self, module: Module) -> tuple[str, ...]:
         return tuple(file for row in self._rows_of(module) for file in row.lists_names_in)

@@ -15,7 +15,7 @@ from msgspec.structs import asdict, replace
 from platformdirs import site_config_dir, user_config_path
 
 from cudafit.facts.cuda import driver_floor, toolkits
-from cudafit.facts.variants import families
+from cudafit.facts.frameworks import families
 from cudafit.index.trust import refusal
 from cudafit.index.urls import as_url, host_of, is_url, is_vouched_for, with_login
 from cudafit.model.errors import CudafitError

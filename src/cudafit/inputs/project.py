@@ -6,6 +6,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from cudafit.facts.frameworks import pip_name_of
 from cudafit.facts.libraries import touches_gpu
 from cudafit.index.conda import CondaFile, solve_for_system
 from cudafit.index.platform import PYTHONS, Platform
@@ -296,7 +297,7 @@ class _Opening:
 
 
 def _as_pip_names_it(name: str) -> str:
-    return "torch" if name == "pytorch" else normalised(name)
+    return pip_name_of(normalised(name))
 
 
 def _with_sources(outcome: InstallResult, stack: DeclaredStack) -> list[ResolvedFile]:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from cudafit.catalogue.lookup import catalogued_wheel
 from cudafit.catalogue.trimming import needs_exports
-from cudafit.facts.packages import demands_of
+from cudafit.facts.behaviours import behaviours_of
 from cudafit.facts.python import COMES_WITH_SOME_ENVIRONMENTS
 from cudafit.files.progress import reading
 from cudafit.files.staging import scratch_folder
@@ -130,7 +130,7 @@ def _lists_everything(site: Site, platform: Platform) -> bool:
 
 def _prebuilt(chosen: ResolvedFile, site: Site, session: Session) -> IndexFile | None:
     """The wheel that this source's setup.py would fetch for the stack's torch."""
-    rows = demands_of(chosen.name, chosen.version) if chosen.source else ()
+    rows = behaviours_of(chosen.name, chosen.version) if chosen.source else ()
     template = next((row.prebuilt for row in rows if row.prebuilt), "")
     torch = next((package for package in site.packages if package.name == "torch"), None)
     python = _PYTHON_TAG.search(" ".join(torch.binaries)) if template and torch else None

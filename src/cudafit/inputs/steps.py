@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from cudafit.facts.frameworks import families
 from cudafit.facts.releases import releases
-from cudafit.facts.variants import families
 from cudafit.index.links import IndexFile
 from cudafit.index.offers import is_pinned, offers
 from cudafit.index.platform import Platform

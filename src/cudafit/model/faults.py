@@ -149,6 +149,8 @@ class Fault(Struct, frozen=True, kw_only=True):
     ignored: bool = False
     origin: Line | None = None
     """The line of a project that brought the package."""
+    advisory: str | None = None
+    """For a known issue, the id of its advisory."""
 
 
 class Premise(NamedTuple):

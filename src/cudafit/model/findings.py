@@ -59,6 +59,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     """Accepted with --ignore: listed, but left out of the verdict."""
     origin: Location | None = None
     """The line of a project that brought the package."""
+    advisory: str | None = None
+    """For a known issue, the id of its advisory."""
 
 
 class Result(Struct, frozen=True, kw_only=True):

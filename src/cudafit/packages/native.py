@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from posixpath import basename
 
-from cudafit.facts.libraries import comes_with_driver, family_of, library_of, touches_gpu
+from cudafit.facts.libraries import comes_with_driver, library_of, touches_gpu, whole_library_of
+from cudafit.facts.project import is_nvidia_library
 from cudafit.files.members import LINKER_INPUTS
 from cudafit.model.binary import Binary
 from cudafit.packages.site import Distribution, Priority
@@ -20,7 +21,7 @@ _NVIDIA_PACKAGE = re.compile(
 def can_run(path: str, binary: Binary, arch: str) -> bool:
     """Not a cross compiler's, a profiler's or the linker's file."""
     is_linked = binary.kind in ("program", "library", "module") and binary.arch == arch
-    is_broken_cuda = binary.kind == "damaged" and family_of(basename(path)) is not None
+    is_broken_cuda = binary.kind == "damaged" and whole_library_of(basename(path)) is not None
     return (
         (is_linked or is_broken_cuda)
         and not _NEVER_RUN.search(path)
@@ -50,7 +51,7 @@ def uses_gpu(packages: Iterable[Distribution]) -> bool:
     return any(
         touches_gpu(binary)
         for package in packages
-        if not package.name.startswith("nvidia-")
+        if not is_nvidia_library(package.name)
         for binary in package.binaries.values()
     )
 
@@ -91,4 +92,4 @@ def choose_starts(package: Distribution, programs: tuple[str, ...]) -> None:
 
 def _is_nvidias(package: Distribution, path: str) -> bool:
     is_named_so = package.kind != "files" and _NVIDIA_PACKAGE.match(package.name)
-    return bool(is_named_so or _TOOLKIT_FOLDER.match(path) or family_of(basename(path)))
+    return bool(is_named_so or _TOOLKIT_FOLDER.match(path) or whole_library_of(basename(path)))

@@ -10,8 +10,7 @@ from typing import IO
 import msgspec
 from msgspec import Raw, Struct
 
-from cudafit.facts.frameworks import framework_of
-from cudafit.facts.variants import families
+from cudafit.facts.frameworks import families, framework_of
 from cudafit.files import cache
 from cudafit.files.grafted import GraftedTree
 from cudafit.files.layers import ArchiveSource, LayeredTree

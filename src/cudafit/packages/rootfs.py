@@ -6,7 +6,7 @@ from posixpath import basename, dirname, join
 
 from msgspec.structs import replace
 
-from cudafit.facts.libraries import family_of
+from cudafit.facts.libraries import whole_library_of
 from cudafit.files.disk import DiskTree
 from cudafit.files.members import LINKER_INPUTS
 from cudafit.files.tree import FileKind, Tree
@@ -191,7 +191,7 @@ def _native_packages(
 ) -> list[Distribution]:
     """Only those that have to do with CUDA; the loader finds the rest as the system's."""
     reaching = on_gpu(binaries)
-    wanted = reaching | {p for p, b in binaries.items() if family_of(basename(p))}
+    wanted = reaching | {p for p, b in binaries.items() if whole_library_of(basename(p))}
     owners = _dpkg_owners(tree, wanted) if wanted else {}
     packages: dict[str, Distribution] = {}
     for path in sorted(wanted):

@@ -9,9 +9,10 @@ from posixpath import basename
 
 from msgspec.structs import replace
 
-from cudafit.facts.frameworks import Framework, framework_of, frameworks
-from cudafit.facts.libraries import cuda_of_soname, family_of
-from cudafit.facts.windows import DllLoading, loading_of
+from cudafit.facts.frameworks import framework_of, frameworks
+from cudafit.facts.libraries import cuda_of_soname, whole_library_of
+from cudafit.facts.project_records import DllLoading, Framework
+from cudafit.facts.windows import loading_of
 from cudafit.files.tree import Tree
 from cudafit.formats.binary import may_be_binary
 from cudafit.loader.glibc import GlibcSearch
@@ -198,7 +199,7 @@ class Site:
         for path, package in self.owners.items():
             binary = package.binaries[path]
             # Frameworks preload from wheels; a system's or conda's copy must be on the search path.
-            if package.starts is not None and family_of(basename(path)):
+            if package.starts is not None and whole_library_of(basename(path)):
                 continue
             if binary.kind in ("library", "module", "damaged") and "/stubs/" not in path:
                 own = basename(path).lower() if self.search.os == "windows" else basename(path)

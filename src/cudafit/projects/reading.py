@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from cudafit.facts.frameworks import framework_of
-from cudafit.facts.variants import families
+from cudafit.facts.frameworks import families, framework_of
 from cudafit.index.requirements import read_text, shown_name
 from cudafit.index.urls import as_url, local_path
 from cudafit.model.errors import CudafitError

@@ -8,9 +8,10 @@ from posixpath import dirname
 from msgspec.structs import replace
 
 from cudafit.facts.advisories import advisories
+from cudafit.facts.behaviours import behaviours_of
 from cudafit.facts.frameworks import framework_of, frameworks
 from cudafit.facts.libraries import touches_gpu
-from cudafit.facts.packages import demands_of
+from cudafit.facts.project import is_nvidia_library
 from cudafit.files.disk import DiskTree
 from cudafit.loader.process import Process
 from cudafit.loader.windows import WindowsSearch
@@ -138,7 +139,7 @@ def _follow_packages(site: Site, follower: _Follower) -> dict[Distribution, Reac
             suppliers[package.priority].append(package)
         elif package.starts:
             reaches[package] = follower.alone(_startable(package))
-        elif not package.is_imported and package.name.startswith("nvidia-"):
+        elif not package.is_imported and is_nvidia_library(package.name):
             suppliers[Priority.NVIDIA].append(package)
         elif package.binaries and (reach := follower.imported(package)):
             reaches[package] = reach
@@ -193,7 +194,7 @@ def _serves(site: Site, name: str) -> str:
     if not (framework and framework.serves and any(name in p.requires for p in site.packages)):
         return ""
     # If no other package has kernels, whatever requires this one has no other way to the GPU.
-    others = (p for p in site.packages if p.name != name and not p.name.startswith("nvidia-"))
+    others = (p for p in site.packages if p.name != name and not is_nvidia_library(p.name))
     is_aside = any(
         (p.framework and not p.framework.serves) or any(map(_has_kernels, p.binaries.values()))
         for p in others
@@ -305,5 +306,5 @@ def _unbuilt(contents: Distribution) -> Package:
         gpu_role="essential",
     )
     # One that compiles as it runs builds no kernels when it is installed.
-    is_built = not any(row.generates for row in demands_of(package.name, package.version))
+    is_built = not any(row.generates for row in behaviours_of(package.name, package.version))
     return replace(package, files=(unread,)) if contents.problem and is_built else package

@@ -3,8 +3,9 @@
 from functools import cached_property
 from posixpath import join
 
+from cudafit.facts.behaviours import behaviours_of
 from cudafit.facts.libraries import touches_gpu
-from cudafit.facts.packages import demands_of
+from cudafit.facts.project import is_nvidia_library
 from cudafit.packages.site import Distribution, Site
 from cudafit.reach.imports import DryImports
 
@@ -67,7 +68,7 @@ class Dependencies:
 
     def _can_be_imported(self, package: Distribution) -> bool:
         """A wheel of libraries alone is loaded in ways that no import shows."""
-        is_library = package.name.startswith("nvidia-") or package.kind != "python"
+        is_library = is_nvidia_library(package.name) or package.kind != "python"
         folders = (join(package.folder, *module.split(".")) for module in package.modules)
         has_source = any(self._site.tree.resolve(f"{folder}/__init__.py") for folder in folders)
         return package.is_imported or (has_source and not is_library)
@@ -86,9 +87,9 @@ def _bears_on_gpu(package: Distribution) -> bool:
 
 
 def _uses_gpu(package: Distribution) -> bool:
-    rows = demands_of(package.name, package.version)
+    rows = behaviours_of(package.name, package.version)
     return any(row.generates for row in rows) or any(map(touches_gpu, package.binaries.values()))
 
 
 def _is_cpu_build(package: Distribution) -> bool:
-    return any(row.has_gpu_builds for row in demands_of(package.name, package.version))
+    return any(row.has_gpu_builds for row in behaviours_of(package.name, package.version))

@@ -6,9 +6,10 @@ from fnmatch import fnmatchcase
 from posixpath import basename
 from typing import NamedTuple
 
-from cudafit.facts.frameworks import Framework, framework_of
+from cudafit.facts.behaviours import behaviours_of
+from cudafit.facts.frameworks import framework_of
 from cudafit.facts.libraries import comes_with_driver, library_of, touches_gpu
-from cudafit.facts.packages import demands_of
+from cudafit.facts.project_records import Framework
 from cudafit.loader.windows import WindowsSearch
 from cudafit.model.artifact import Role
 from cudafit.model.binary import Binary
@@ -36,7 +37,7 @@ class Start(NamedTuple):
 
 def was_essential(imports: DryImports, package: Distribution, path: str) -> bool:
     """For a binary that is gone, of which only the name is left."""
-    relative, rows = package.relative(path), demands_of(package.name, package.version)
+    relative, rows = package.relative(path), behaviours_of(package.name, package.version)
     patterns = [choice.files for row in rows for choice in row.chooses if choice.gpus == "-"]
     patterns += package.framework.essential if package.framework else ()
     # Of several builds, the one that is gone may be one that is never picked.
@@ -165,7 +166,7 @@ class EntryPoints:
                 yield Start(path, role, plugin=self._may_be_a_plugin(path) and has_a_core)
 
     def _may_be_a_plugin(self, path: str) -> bool:
-        rows = demands_of(self._package.name, self._package.version)
+        rows = behaviours_of(self._package.name, self._package.version)
         chosen = (choice.files for row in rows for choice in row.chooses)
         is_chosen = any(fnmatchcase(self._package.relative(path), files) for files in chosen)
         return self._binaries[path].kind == "library" and not is_chosen
@@ -222,7 +223,9 @@ class EntryPoints:
 
     @property
     def _generates(self) -> bool:
-        return any(row.generates for row in demands_of(self._package.name, self._package.version))
+        return any(
+            row.generates for row in behaviours_of(self._package.name, self._package.version)
+        )
 
     def _roots(self) -> list[str]:
         """What no other file of the package links. Those that open others by name come first."""

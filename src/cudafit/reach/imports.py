@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from cudafit.facts.behaviours import behaviours_of
 from cudafit.facts.libraries import touches_gpu
-from cudafit.facts.packages import demands_of
+from cudafit.facts.project import is_nvidia_library
 from cudafit.imports.importer import Importer
 from cudafit.imports.source import ModuleSource
 from cudafit.imports.values import Module
@@ -106,7 +107,7 @@ class DryImports:
         )
 
     def _import(self, package: Distribution) -> PackageImport:
-        rows = demands_of(package.name, package.version)
+        rows = behaviours_of(package.name, package.version)
         if package.kind != "python" or any(row.import_is_sound for row in rows):
             return PackageImport()
         names = entry_modules(package)
@@ -148,7 +149,7 @@ class DryImports:
 
 def entry_modules(package: Distribution) -> list[str]:
     """Returns what the package's users import: as a table says, or else by the modules' names."""
-    rows = demands_of(package.name, package.version)
+    rows = behaviours_of(package.name, package.version)
     if listed := [module for row in rows for module in row.imports]:
         return listed
     name = re.sub(r"-(python|gpu|cpu|cu(da)?-?[0-9]+x?)\b", "", package.name)
@@ -165,7 +166,7 @@ def entry_modules(package: Distribution) -> list[str]:
 
 def users_imports(site: Site, package: Distribution, imports: DryImports) -> list[str]:
     """Returns the entry modules, after those of the framework that its extensions link to."""
-    if package.kind != "python" or (package.name.startswith("nvidia-") and not package.is_imported):
+    if package.kind != "python" or (is_nvidia_library(package.name) and not package.is_imported):
         return []
     extensions = {
         module_name(package.relative(path)): binary

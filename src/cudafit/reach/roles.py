@@ -10,17 +10,19 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from cudafit.facts.frameworks import Framework, framework_of
+from cudafit.facts.behaviours import behaviours_of
+from cudafit.facts.frameworks import framework_of
 from cudafit.facts.libraries import (
     comes_with_driver,
-    family_of,
     is_everywhere,
     library_of,
     soname_in,
     split_soname,
     touches_gpu,
+    whole_library_of,
 )
-from cudafit.facts.packages import demands_of
+from cudafit.facts.project import is_nvidia_library
+from cudafit.facts.project_records import Framework
 from cudafit.loader.process import Process
 from cudafit.loader.search import Found, Loaded, Miss
 from cudafit.model.artifact import ROLES, Absent, File, Place, PlaceKind, Resolved, Role, lesser
@@ -273,7 +275,7 @@ class Reach:
         self, loaded: Loaded, start: Start, process: Process
     ) -> Iterator[tuple[Loaded, Start, Role]]:
         """Unless a table says more, each counts as one feature. Any release named will do."""
-        rows = demands_of(self._package.name, self._package.version)
+        rows = behaviours_of(self._package.name, self._package.version)
         needed = {stem for row in rows for stem in row.opens}
         for library, alike in groupby(loaded.found.binary.opens, library_of):
             results = {name: self._open(name, loaded, process) for name in alike}
@@ -394,7 +396,7 @@ class Reach:
 
     def _preloads_from(self, owner: Distribution, name: str) -> bool:
         """Whether code that the dry import could not follow is taken to load this copy by path."""
-        is_nvidias = owner.name.startswith("nvidia-")
+        is_nvidias = is_nvidia_library(owner.name)
         if self._only_searches and is_nvidias:
             return False
         is_open = not self._site.is_whole or (
@@ -424,7 +426,12 @@ class Reach:
         # A bundled library of NVIDIA's does not make its user the package's main module.
         own = [file for file in with_kernels if not split_soname(file.name)[0].startswith(_NVIDIAS)]
         loaders = [file for file in self.files.values() if file.binary.loads_modules]
-        own = own or [f for f in with_kernels if not family_of(f.name)] or loaders or with_kernels
+        own = (
+            own
+            or [f for f in with_kernels if not whole_library_of(f.name)]
+            or loaders
+            or with_kernels
+        )
         candidates = starts & {path for file in own for path in self._reached_by[file.location]}
         for path, file in self.files.items():
             if candidates and file.role == "candidate":

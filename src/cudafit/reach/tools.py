@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from posixpath import basename, dirname, join
 
-from cudafit.facts.packages import demands_of
+from cudafit.facts.behaviours import behaviours_of
 from cudafit.files.disk import DiskTree
 from cudafit.model.artifact import Tool
 from cudafit.model.image import DEFAULT_PATH
@@ -25,7 +25,7 @@ def lacking_tools(site: Site, package: Distribution) -> Iterator[tuple[Tool, str
     is_seen = site.installed and site.search.os == "linux"
     if not is_seen:
         return
-    for row in demands_of(package.name, package.version):
+    for row in behaviours_of(package.name, package.version):
         if not any(other.name == row.unless for other in site.packages):
             for tool in row.tools:
                 if problem := _PROBLEMS[tool](site, package):

@@ -7,9 +7,10 @@ from functools import cached_property
 from posixpath import basename, dirname, join
 from typing import cast
 
-from cudafit.facts.frameworks import Framework
-from cudafit.facts.libraries import dll_named, family_of, split_soname
-from cudafit.facts.windows import DllLoading, is_visual_cpp
+from cudafit.facts.libraries import dll_named, split_soname, whole_library_of
+from cudafit.facts.project import is_nvidia_library
+from cudafit.facts.project_records import DllLoading, Framework
+from cudafit.facts.windows import is_visual_cpp
 from cudafit.loader.process import Process
 from cudafit.loader.search import Found, Loaded, Miss
 from cudafit.loader.windows import WindowsSearch
@@ -129,7 +130,7 @@ class WindowsReach(Reach):
             return
         yield from super()._sublibraries(loaded, start, gpu_role, process)
         binary = loaded.found.binary
-        by_name = binary.opens if family_of(loaded.name) else ()
+        by_name = binary.opens if whole_library_of(loaded.name) else ()
         for name in (*binary.linkage.delayed, *by_name):
             feature = (
                 "convolutions" if name in by_name else f"what {loaded.name} does through {name}"
@@ -137,7 +138,7 @@ class WindowsReach(Reach):
             use = start._replace(role="optional", feature=feature)
             # A delayed import may serve a feature of Windows, or of a product that few users have.
             result = self._open(name, loaded, process.fork())
-            if isinstance(result, Loaded) or family_of(name) or name in by_name:
+            if isinstance(result, Loaded) or whole_library_of(name) or name in by_name:
                 yield from self._noted(loaded, name, result, use, "optional", linked=False)
 
     def _forwarded(self, loaded: Loaded) -> Iterator[str]:
@@ -191,7 +192,7 @@ class WindowsReach(Reach):
             return self._source_of(self._package).finds
         # An older torch tries again with PATH, for whatever its first attempt did not find.
         tries_again = self._loading.loads_all_if and self._loaded_at_import
-        return self._loading.finds if family_of(name) or tries_again else ()
+        return self._loading.finds if whole_library_of(name) or tries_again else ()
 
     def _brought_in(self, owner: Distribution, path: str) -> PlaceKind | None:
         package, loading = self._package, self._loading
@@ -210,7 +211,7 @@ class WindowsReach(Reach):
         # The program that will load a loose file may have any folder on its PATH.
         if package.kind != "python" and (owner is package or not self._site.installed):
             return PlaceKind.PACKAGE_PRELOAD
-        are_nvidias = all(each.name.startswith("nvidia-") for each in (package, owner))
+        are_nvidias = all(is_nvidia_library(each.name) for each in (package, owner))
         if are_nvidias or (owner is package and not self._site.installed):
             return PlaceKind.PACKAGE_PRELOAD
         adders = [] if package.on_windows and owner is not package else [package]

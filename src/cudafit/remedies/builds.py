@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from cudafit.facts.behaviours import refusal
 from cudafit.facts.cuda import toolkits_for
-from cudafit.facts.frameworks import frameworks
-from cudafit.facts.libraries import NEW_CUDNN, family_of, needs_old_cudnn
-from cudafit.facts.packages import refusal
-from cudafit.facts.variants import families
+from cudafit.facts.frameworks import families, frameworks
+from cudafit.facts.libraries import NEW_CUDNN, needs_old_cudnn, whole_library_of
 from cudafit.facts.windows import why_linux_only
 from cudafit.model.arch import Capability
 from cudafit.model.artifact import File, Package
@@ -144,7 +143,7 @@ def _other_build(
     only_cudnn = bool(files) and all(file.name.startswith(("libcudnn", "cudnn")) for file in files)
     if only_cudnn and needs_old_cudnn(gpu, package.cuda):
         return (_old_cudnn(situation, gpu),)
-    if package.conda and (package.kind == "python" or all(family_of(f.name) for f in files)):
+    if package.conda and (package.kind == "python" or all(whole_library_of(f.name) for f in files)):
         return (conda_search(package, situation.target),)
     # The tables judge a framework's kernels, and not a compiler that it loads.
     if package.framework in families() and not (files and all(f.binary.compiler for f in files)):
@@ -155,7 +154,7 @@ def _other_build(
             return (*published, *searches(situation))
     if situation.is_from_log:
         return tuple(searches(situation))
-    if all(file.owner == package.name and family_of(file.name) for file in files):
+    if all(file.owner == package.name and whole_library_of(file.name) for file in files):
         return tuple(_nvidia_library(situation, files[0], gpu))
     # Neither its source's limits nor a compiler that it brings change with a rebuild.
     if refusal(package.name, package.version, gpu) or all(f.binary.compiler for f in files):
@@ -174,7 +173,7 @@ def _old_cudnn(situation: Situation, gpu: Capability) -> Remedy:
 
 
 def _nvidia_library(situation: Situation, file: File, gpu: Capability) -> Iterator[Remedy]:
-    library = family_of(file.name)
+    library = whole_library_of(file.name)
     majors = [kit[0] for kit in startable_toolkits(situation, gpu) or toolkits_for(gpu)]
     if not (library and majors):
         return

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from posixpath import basename, dirname
 
-from cudafit.facts.libraries import cuda_of_soname, family_of
+from cudafit.facts.libraries import cuda_of_soname, whole_library_of
 from cudafit.facts.windows import dll_supplier, is_pythons, is_visual_cpp
 from cudafit.model.artifact import PlaceKind, Resolved
 from cudafit.model.faults import NeedsLibrary
@@ -38,7 +38,7 @@ def _for_absent(situation: Situation, name: str) -> Iterator[Remedy]:
         yield from _cpp_runtime(situation)
     elif copy := next(other_copies(artifact, name), None):
         yield _shown_to_windows(situation, dirname(copy.location))
-    elif library := family_of(name):
+    elif library := whole_library_of(name):
         yield from supplies(situation, name)
         cuda = dotted(cuda_of_soname(name) or situation.package.cuda[:1])
         what = library.title if library.own_release else "the toolkit"
@@ -89,7 +89,9 @@ def _for_wrong_copy(situation: Situation, link: Resolved) -> Iterator[Remedy]:
     elif owner and owner.version:
         yield reinstall(situation, owner)
         yield from (
-            supplies(situation, link.soname) if family_of(link.soname) else searches(situation)
+            supplies(situation, link.soname)
+            if whole_library_of(link.soname)
+            else searches(situation)
         )
     elif not undone:
         yield from _for_absent(situation, link.soname)

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from cudafit.facts.variants import families
+from cudafit.facts.frameworks import families, is_frameworks_helper
+from cudafit.facts.project import is_same_software
 from cudafit.model.artifact import Artifact
 from cudafit.model.faults import Fault
 from cudafit.model.project import Line, Project
@@ -69,7 +70,7 @@ class _Editor:
         if install.index and re.fullmatch(r"==[0-9.]+", str(first.specifier)):
             first = Requirement(f"{first}+{install.index.rstrip('/').rpartition('/')[2]}")
         freed = self._tied_to(first, culprit)
-        replaced = culprit if _is_same_software(first.name, culprit) else first.name
+        replaced = culprit if is_same_software(first.name, culprit) else first.name
         # Another package would still bring the old one, and the two would overwrite each other.
         if freed is None or (replaced != first.name and self._is_required(replaced)):
             return False
@@ -115,7 +116,7 @@ class _Editor:
         # A frozen list pins the libraries of the old build, and the new one brings its own.
         if old and old.framework and version:
             for name in old.requires:
-                if name in self._project.lines and re.match("nvidia-|cuda-|triton$", name):
+                if name in self._project.lines and is_frameworks_helper(name):
                     freed[name] = ""
         return freed
 
@@ -204,11 +205,6 @@ class _Editor:
                 self._changed[file, number] = "\n".join(f"# {row}" for row in (*block, "///"))
         else:
             self._changed[file, len(lines)] = "\n".join([self._text(file, len(lines)), "", *block])
-
-
-def _is_same_software(name: str, other: str) -> bool:
-    """As cupy-cuda12x is to cupy-cuda13x, and onnxruntime-gpu to onnxruntime."""
-    return name.partition("-")[0] == other.partition("-")[0] != "nvidia"
 
 
 def _poetry_entry(spec: str, old: str) -> str:

@@ -48,6 +48,7 @@ def finding_of(
         wont_help=fault.wont_help,
         fixes=tuple(fix_of(remedy, image, os) for remedy in remedies),
         ignored=fault.ignored,
+        advisory=fault.advisory,
         origin=Location(fault.origin.file, fault.origin.number) if fault.origin else None,
     )
 

@@ -4,10 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from cudafit.facts.advisories import advisories
-from cudafit.facts.dependents import dependents
-from cudafit.facts.frameworks import framework_of, matches_any
-from cudafit.facts.packages import demands_of
+from cudafit.facts.project import projects_of
 from cudafit.model.artifact import Artifact
 from cudafit.model.remedies import Action, Call, Install, Rebuild, Remedy
 
@@ -23,16 +20,10 @@ def with_condition(remedy: Remedy, name: str | None, artifact: Artifact) -> Reme
     if not (package and artifact.installed and fetches_by_name(remedy, package.name)):
         return remedy
     # One with an origin did not come from an index, and its remedies say so themselves.
-    if package.origin or package.conda or _is_known_as_public(package.name):
+    if package.origin or package.conda or projects_of(package.name):
         return remedy
     condition = f"If {package.name} is a private package, add its --index-url"
     return replace(remedy, summary=f"{remedy.summary}. {condition}")
-
-
-def _is_known_as_public(name: str) -> bool:
-    """Whether one of cudafit's tables names the package."""
-    has_advisory = any(matches_any(name, row.names) for row in advisories().values())
-    return bool(framework_of(name) or demands_of(name, "") or name in dependents() or has_advisory)
 
 
 def _names_asked(action: Action) -> list[str]:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cudafit.facts.frameworks import Build, builds, frameworks
+from cudafit.facts.frameworks import builds, frameworks
 from cudafit.facts.libraries import NEW_CUDNN, needs_old_cudnn
+from cudafit.facts.project_records import Build
 from cudafit.facts.releases import Release, releases, running_releases
 from cudafit.model.arch import Arch, Capability
 from cudafit.model.binary import FatbinEntry

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cudafit.facts.advisories import split_requirement
-from cudafit.facts.frameworks import matches_any
+from cudafit.facts.project import matches_any
 from cudafit.facts.python import requirement_for
 from cudafit.model.artifact import Package
 from cudafit.model.faults import NeedsRequirement, NeedsWorkingImport

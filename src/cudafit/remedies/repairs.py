@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cudafit.facts.packages import refusal
+from cudafit.facts.behaviours import refusal
 from cudafit.model.artifact import Package
 from cudafit.model.faults import NeedsIntactFiles, NeedsMatchingBuild
 from cudafit.model.remedies import Install, InstallMode, Remedy, in_environment

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from cudafit.facts.behaviours import behaviours_of
 from cudafit.facts.frameworks import frameworks
 from cudafit.facts.libraries import (
     NvidiaLibrary,
     cuda_of_soname,
-    family_of,
     split_soname,
     suppliers,
     toolkits_with,
+    whole_library_of,
 )
-from cudafit.facts.packages import demands_of
 from cudafit.model.artifact import Package
 from cudafit.model.faults import NeedsCuda, NeedsGpuBuild, NeedsMatchingBuild
 from cudafit.model.remedies import (
@@ -41,7 +41,7 @@ from cudafit.rules.gpu.use import package_uses_cuda
 def supplies(situation: Situation, soname: str) -> Iterator[Remedy]:
     """The least invasive first."""
     is_conda = situation.artifact.is_conda
-    if library := family_of(soname):
+    if library := whole_library_of(soname):
         yield from _of_nvidia(situation, library, soname)
     elif supplier := suppliers().get(split_soname(soname)[0]):
         if there := situation.named(supplier.pip):
@@ -101,7 +101,7 @@ def _of_nvidia(situation: Situation, library: NvidiaLibrary, soname: str) -> Ite
 def _framework_of_another_cuda(situation: Situation, cuda: Version) -> Package | None:
     package = situation.package
     hosts = map(situation.named, package.requires if cuda and not package.framework else ())
-    rows = demands_of(package.name, package.version)
+    rows = behaviours_of(package.name, package.version)
     extended = {row.goes_with for row in rows} | _linked_frameworks(package)
     others = (h for h in hosts if h and h.name in extended and h.cuda and h.cuda[0] != cuda[0])
     return next(others, None)

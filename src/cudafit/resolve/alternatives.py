@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from cudafit.facts.cuda import cuda_of_driver, first_branch
-from cudafit.facts.variants import families
+from cudafit.facts.frameworks import families
+from cudafit.facts.project import is_nvidia_library
 from cudafit.index.offers import installable, matching
 from cudafit.index.platform import PYTHONS, Platform
 from cudafit.index.selection import lists_sdist
@@ -155,7 +156,7 @@ def _from_source(search: Search, index_url: str | None) -> Iterator[Remedy]:
             for rule in (r for r in (requirement, *attempt.constraints) if r.name == name):
                 offered = matching(offered, rule.specifier)
             is_unfit = name in attempt.faults or not attempt.releases(name)
-            if offered and is_unfit and not name.startswith("nvidia-"):
+            if offered and is_unfit and not is_nvidia_library(name):
                 version = max(offer.version for offer in offered)
                 package = Package(
                     name=name,

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from cudafit.checking import Assessment, open_artifacts, report_of
 from cudafit.facts.cuda import toolkits
-from cudafit.facts.variants import families
+from cudafit.facts.frameworks import families
 from cudafit.files.staging import scratch_folder
 from cudafit.index.conda import (
     CHANNEL,

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from cudafit.checking import Assessment, assess
+from cudafit.facts.behaviours import in_words, refusal
 from cudafit.facts.causes import causes, has_trait
 from cudafit.facts.cuda import chips, driver_floor, toolkits
-from cudafit.facts.packages import in_words, refusal
 from cudafit.model.artifact import Artifact
 from cudafit.model.faults import Fault, is_blocking
 from cudafit.model.target import Gpu, Target

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from cudafit.facts.variants import families
+from cudafit.facts.frameworks import families
 from cudafit.index.offers import installable
 from cudafit.index.platform import Platform
 from cudafit.index.requirements import InstallRequest

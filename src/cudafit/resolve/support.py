@@ -10,9 +10,8 @@ from packaging.version import Version
 from cudafit.catalogue.rows import Row, row_files_in
 from cudafit.catalogue.trimming import project_of
 from cudafit.facts.cuda import chips
-from cudafit.facts.frameworks import framework_of
+from cudafit.facts.frameworks import families, framework_of
 from cudafit.facts.releases import Release
-from cudafit.facts.variants import families
 from cudafit.model.arch import Capability
 from cudafit.model.artifact import Package
 from cudafit.model.versions import dotted, parse_version

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from cudafit.facts.variants import Variant, families
+from cudafit.facts.frameworks import families, family_of
+from cudafit.facts.project_records import Variant
 from cudafit.index.links import IndexFile
 from cudafit.index.offers import offers
 from cudafit.index.selection import Resolver
@@ -33,14 +34,6 @@ class VariantPages(NamedTuple):
 
     pages: tuple[str, ...] = ()
     constraints: tuple[Requirement, ...] = ()
-
-
-def family_of(project: str) -> str | None:
-    for name, family in families().items():
-        own = (Requirement(variant.requirement).name for variant in family.variants.values())
-        if project in family.names or project in own:
-            return name
-    return None
 
 
 def followed(requirements: Iterable[Requirement]) -> list[str]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from cudafit.checking import report_of
-from cudafit.facts.frameworks import framework_of
+from cudafit.facts.frameworks import family_of, framework_of
 from cudafit.facts.windows import why_linux_only
 from cudafit.index.selection import ResolvedFile, Resolver
 from cudafit.index.urls import redacted
@@ -27,7 +27,6 @@ from cudafit.resolve.rejections import one_gpu_each
 from cudafit.resolve.resolution import Pinned, Resolution
 from cudafit.resolve.sources import with_sources
 from cudafit.resolve.stacks import Answer, Search
-from cudafit.resolve.variants import family_of
 
 _MAX_CONFLICTS = 3
 

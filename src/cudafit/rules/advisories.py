@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from cudafit.facts.advisories import Advisory, Circumstances, advisories_of, applies
+from cudafit.facts.advisories import Circumstances, advisories, advisories_of, applies
+from cudafit.facts.project import is_nvidia_library
+from cudafit.facts.project_records import Advisory
 from cudafit.model.artifact import Artifact, Package
 from cudafit.model.faults import Fault, NeedsRequirement
 from cudafit.model.findings import Severity
@@ -28,16 +30,17 @@ def judge_advisories(artifact: Artifact, target: Target, gpu: Gpu | None) -> Ite
     for package in artifact.packages:
         if package.kind != "python":
             continue
-        for row in advisories_of(package.name, package.version):
+        for key, row in advisories_of(package.name, package.version).items():
             is_avoided = row.variables and row.variables.items() <= artifact.variables.items()
             if applies(row, package.name, where) and not is_avoided:
-                fault = advisory_fault(row, package.label, _severity(artifact, package, row))
+                fault = advisory_fault(key, package.label, _severity(artifact, package, row))
                 has_gpu_condition = row.gpus != "-" or row.gpu_names
                 yield replace(fault, package=package.name, gpu=gpu if has_gpu_condition else None)
 
 
-def advisory_fault(row: Advisory, label: str, severity: Severity) -> Fault:
-    """Returns the fault that a row describes, for the release with this label."""
+def advisory_fault(key: str, label: str, severity: Severity) -> Fault:
+    """Returns the fault that the advisory of this id describes, for the release with this label."""
+    row = advisories()[key]
     beside = f" beside {listing(row.beside)}" if row.beside else ""
     remedies: list[Remedy] = []
     if row.variables:
@@ -53,12 +56,13 @@ def advisory_fault(row: Advisory, label: str, severity: Severity) -> Fault:
         evidence=(*evidence, f"reported at {row.source}"),
         need=NeedsRequirement(row.cures, row.names) if row.cures else None,
         remedies=tuple(remedies),
+        advisory=key,
     )
 
 
 def _severity(artifact: Artifact, package: Package, row: Advisory) -> Severity:
     users = [other for other in artifact.packages if package.name in other.requires]
-    if package.name.startswith("nvidia-") and package.files:
+    if is_nvidia_library(package.name) and package.files:
         files = (file for other in artifact.packages for file in other.files)
         is_loaded = any(f.owner == package.name and f.role != "unreached" for f in files)
         if not (is_loaded or users):

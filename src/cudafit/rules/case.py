@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cudafit.facts.cuda import cuda_of_driver, driver_is_past_tables, toolkits
-from cudafit.facts.libraries import family_of
+from cudafit.facts.libraries import whole_library_of
 from cudafit.model.arch import Capability
 from cudafit.model.artifact import Artifact, File, Package, Role
 from cudafit.model.faults import Fault, Premise
@@ -85,7 +85,9 @@ class GpuCase(Case):
         return [
             (
                 file,
-                assess(file.binary, self.capability, self.target.jit, bool(family_of(file.name))),
+                assess(
+                    file.binary, self.capability, self.target.jit, bool(whole_library_of(file.name))
+                ),
             )
             for file in self.files
             if file.binary.judged_code and file.gpu_role != "unreached"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from cudafit.facts.causes import has_trait
-from cudafit.facts.libraries import family_of
+from cudafit.facts.libraries import whole_library_of
 from cudafit.model.artifact import Artifact, Package
 from cudafit.model.faults import Fault, NeedsLibrary, NeedsWorkingImport, Premise, doubted
 from cudafit.model.findings import Severity
@@ -97,7 +97,7 @@ def _from_the_distribution(fault: Fault, project: Project) -> tuple[str, ...]:
     """Such as libGL, which `apt-get install` may well have brought."""
     is_missing = fault.cause == "missing-library" and project.adds_system_packages
     sonames = fault.need.sonames if is_missing and isinstance(fault.need, NeedsLibrary) else ()
-    return () if any(map(family_of, sonames)) else sonames
+    return () if any(map(whole_library_of, sonames)) else sonames
 
 
 def _sways(gap: Gap, fault: Fault, pinned: dict[str, str]) -> bool:

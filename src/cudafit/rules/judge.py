@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from cudafit.facts.behaviours import behaviours_of
 from cudafit.facts.causes import has_trait, root_cause_first
 from cudafit.facts.drivers import last_branch
-from cudafit.facts.packages import demands_of
 from cudafit.model.arch import Capability
 from cudafit.model.artifact import Artifact, Package
 from cudafit.model.faults import Fault, NeedsIntactFiles, NeedsLibrary, is_blocking
@@ -111,13 +111,13 @@ def _judge_packages(artifact: Artifact, target: Target, known: _Known | None = N
 
 
 def _has_something_to_judge(package: Package) -> bool:
-    has_rows = demands_of(package.name, package.version)
+    has_rows = behaviours_of(package.name, package.version)
     return bool(package.files or package.overwritten or package.import_failure or has_rows)
 
 
 def _is_limited(package: Package) -> bool:
     """One that takes only some GPUs uses them, whatever its files show."""
-    return any(row.gpus != "-" for row in demands_of(package.name, package.version))
+    return any(row.gpus != "-" for row in behaviours_of(package.name, package.version))
 
 
 def _on_machine(

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from cudafit.facts.cuda import cuda_of_driver
-from cudafit.facts.libraries import NvidiaLibrary, family_of, is_everywhere, split_soname
+from cudafit.facts.libraries import NvidiaLibrary, is_everywhere, split_soname, whole_library_of
 from cudafit.model.faults import NeedsCuda, NeedsGlibc, Premise
 from cudafit.model.text import listing
 from cudafit.model.versions import dotted, parse_version
@@ -55,7 +55,7 @@ def _libraries(case: Case) -> Iterator[Premise]:
     absent = [a for file in case.files for a in file.absent if a.role != "optional" or a.feature]
     names: dict[str, dict[str, None]] = defaultdict(dict)
     for soname in dict.fromkeys(a.soname for a in absent if not is_everywhere(a.soname)):
-        library = family_of(soname)
+        library = whole_library_of(soname)
         if library is None:
             names["the system or its dependencies"][soname] = None
         elif library.is_among(case.package.requires) and not case.artifact.resolved:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cudafit.facts.packages import covers, demands_of, in_words
+from cudafit.facts.behaviours import behaviours_of, covers, in_words
 from cudafit.model.faults import Fault, NeedsKernels
 from cudafit.model.findings import Severity
 from cudafit.rules.case import GpuCase
@@ -10,7 +10,7 @@ from cudafit.rules.case import GpuCase
 
 def judge_limits(case: GpuCase) -> Iterator[Fault]:
     package, gpu = case.package, case.capability
-    for row in demands_of(package.name, package.version):
+    for row in behaviours_of(package.name, package.version):
         if covers(row.gpus, gpu):
             continue
         # What a package has only for one backend, it does not pick on a GPU that is refused.

@@ -5,7 +5,8 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from cudafit.facts.packages import KernelChoice, covers, demands_of
+from cudafit.facts.behaviours import behaviours_of, covers
+from cudafit.facts.project_records import KernelChoice
 from cudafit.model.arch import Capability
 from cudafit.model.artifact import File, Package, Role, lesser
 
@@ -13,7 +14,7 @@ from cudafit.model.artifact import File, Package, Role, lesser
 def selected(package: Package, gpu: Capability | None, newest: Capability | None) -> list[File]:
     """`newest` is the machine's newest GPU, for a package that picks once for the process."""
     files = [file for file in package.files if file.role != "unreached"]
-    choices = [c for row in demands_of(package.name, package.version) for c in row.chooses]
+    choices = [c for row in behaviours_of(package.name, package.version) for c in row.chooses]
     if gpu:
         for choice in choices:
             deciding = newest if choice.by_newest_gpu else gpu
@@ -23,7 +24,7 @@ def selected(package: Package, gpu: Capability | None, newest: Capability | None
 
 
 def picks_once(package: Package) -> bool:
-    rows = demands_of(package.name, package.version)
+    rows = behaviours_of(package.name, package.version)
     return any(choice.by_newest_gpu for row in rows for choice in row.chooses)
 
 

@@ -6,9 +6,9 @@ That is so for libraries that the system will supply, for cuFFT, and for run-tim
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from cudafit.facts.behaviours import behaviours_of
 from cudafit.facts.cuda import chips, compiles_for, toolkits
 from cudafit.facts.libraries import library_of, toolkits_with
-from cudafit.facts.packages import demands_of
 from cudafit.model.arch import Capability
 from cudafit.model.artifact import File
 from cudafit.model.faults import (
@@ -35,7 +35,7 @@ def judge_toolkit(case: GpuCase) -> Iterator[Fault]:
     gpu = case.capability
     dropped = [u for u in unseen if all(has_dropped(release, gpu) for release in u.releases)]
     early = [u for u in unseen if all(predates(release, gpu) for release in u.releases)]
-    rows = demands_of(case.package.name, case.package.version)
+    rows = behaviours_of(case.package.name, case.package.version)
     if any(row.needs_exact_chip for row in rows):
         compilers = (u for u in unseen if u.file.binary.compiler and u not in dropped)
         refusing = [u for u in compilers if all(compiles_for(r, gpu) is False for r in u.releases)]

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from cudafit.facts.frameworks import frameworks, matches_any
+from cudafit.facts.behaviours import behaviours_of
+from cudafit.facts.frameworks import frameworks
 from cudafit.facts.libraries import is_cuda_driver, library_of
-from cudafit.facts.packages import demands_of
+from cudafit.facts.project import matches_any
 from cudafit.model.artifact import File, Package
 from cudafit.model.faults import (
     Fault,
@@ -30,11 +31,11 @@ def package_uses_cuda(package: Package) -> bool:
 
 
 def generates_kernels(package: Package) -> bool:
-    return any(row.generates for row in demands_of(package.name, package.version))
+    return any(row.generates for row in behaviours_of(package.name, package.version))
 
 
 def judge_gpu_use(case: Case) -> Iterator[Fault]:
-    rows = demands_of(case.package.name, case.package.version)
+    rows = behaviours_of(case.package.name, case.package.version)
     is_harmed = case.package.overwritten or any(file.binary.problem for file in case.files)
     is_whole = case.files and not is_harmed
     elsewhere = [row.has_gpu_builds for row in rows if row.has_gpu_builds and is_whole]

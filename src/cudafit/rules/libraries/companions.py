@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from cudafit.facts.behaviours import behaviours_of
 from cudafit.facts.frameworks import frameworks
 from cudafit.facts.libraries import split_soname
-from cudafit.facts.packages import demands_of
 from cudafit.model.artifact import File, Package
 from cudafit.model.faults import Fault, NeedsLibrary, NeedsMatchingBuild, blamed
 from cudafit.model.findings import Severity
@@ -27,7 +27,7 @@ _NO_DRIVER = "A newer driver or toolkit will not help: the import fails before C
 
 def judge_framework(case: Case) -> Iterator[Fault]:
     package = case.package
-    rows = {row.goes_with: row for row in demands_of(package.name, package.version)}
+    rows = {row.goes_with: row for row in behaviours_of(package.name, package.version)}
     if not case.files or package.conda:
         return
     for host in case.artifact.packages:
@@ -57,7 +57,7 @@ def judge_build(case: Case) -> Iterator[Fault]:
         return
     if not case.files:
         return
-    for demands in demands_of(package.name, package.version):
+    for demands in behaviours_of(package.name, package.version):
         wanted = demands.needs_build.format(cuda=f"{torch.cuda[0]}{torch.cuda[1]}")
         if wanted and all(file.path != wanted for file in package.files):
             summary = f"{package.label} has no build for CUDA {dotted(torch.cuda[:2])}, "
@@ -94,7 +94,7 @@ def _broken_pin(package: Package, host: Package, parts: int = 2) -> "SpecifierSe
     from packaging.requirements import InvalidRequirement, Requirement
 
     series = dotted(leading_version(host.version)[:parts])
-    assumed = (line for row in demands_of(package.name, package.version) for line in row.assumes)
+    assumed = (line for row in behaviours_of(package.name, package.version) for line in row.assumes)
     if series:
         for line in (*assumed, *package.requirements):
             try:
@@ -124,7 +124,7 @@ def judge_insisting(case: Case) -> Iterator[Fault]:
     package = case.package
     if package.conda:
         return
-    for row in demands_of(package.name, package.version):
+    for row in behaviours_of(package.name, package.version):
         for name, parts in row.insists.items():
             other = case.artifact.package_named(name)
             if other and (pin := _broken_pin(package, other, parts)):
@@ -137,7 +137,7 @@ def judge_insisting(case: Case) -> Iterator[Fault]:
 
 def judge_cudnn(case: Case) -> Iterator[Fault]:
     package = case.package
-    rows = demands_of(package.name, package.version)
+    rows = behaviours_of(package.name, package.version)
     stated = next((row.cudnn for row in rows if row.cudnn), "")
     wanted = _required_cudnn(case) if stated == "required" else leading_version(stated)
     if not wanted:

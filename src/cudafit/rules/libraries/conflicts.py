@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from posixpath import dirname
 from typing import NamedTuple
 
-from cudafit.facts.libraries import comes_with_driver, family_of, library_of, split_soname
+from cudafit.facts.libraries import comes_with_driver, library_of, split_soname, whole_library_of
 from cudafit.model.artifact import ROLES, File, Resolved
 from cudafit.model.faults import (
     Fault,
@@ -47,7 +47,7 @@ def judge_conflicts(case: Case) -> Iterator[Fault]:
     mistakes: dict[object, list[Conflict]] = {}
     for conflict in _conflicts(case):
         link = conflict.link
-        key = (dirname(link.path), family_of(link.soname) is None and link.soname)
+        key = (dirname(link.path), whole_library_of(link.soname) is None and link.soname)
         mistakes.setdefault(key, []).append(conflict)
     for conflicts in mistakes.values():
         worst = min(conflicts, key=_harmlessness)
@@ -174,7 +174,7 @@ def _other_release(case: Case, file: File, link: Resolved) -> Conflict | None:
 
 def _other_cuda(case: Case, file: File, link: Resolved) -> Conflict | None:
     """NCCL and cuDNN keep one soname across CUDA's major versions."""
-    library, wanted = family_of(link.soname), case.package.cuda
+    library, wanted = whole_library_of(link.soname), case.package.cuda
     if file.variant:  # one of several builds, each for its own CUDA
         wanted = file.binary.toolkit or file.binary.runtime
     built = link.binary.runtime

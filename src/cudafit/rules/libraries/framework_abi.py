@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from cudafit.facts.frameworks import Framework, called_symbols, frameworks
+from cudafit.facts.frameworks import called_symbols, frameworks
 from cudafit.facts.libraries import may_be_the_systems
+from cudafit.facts.project_records import Framework
 from cudafit.model.artifact import File, Package
 from cudafit.model.faults import (
     Fault,

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from posixpath import basename
 
+from cudafit.facts.project import is_nvidia_library
 from cudafit.model.faults import Fault, NeedsIntactFiles
 from cudafit.model.findings import Severity
 from cudafit.model.text import counted, listing
@@ -44,7 +45,7 @@ def _severity(case: Case) -> Severity:
     """What was in it is not known, so go by what is left. People do trim what they never use."""
     package = case.package
     if any(map(package_uses_cuda, case.artifact.packages)):
-        is_supplier = package.kind != "python" or package.name.startswith("nvidia-")
+        is_supplier = package.kind != "python" or is_nvidia_library(package.name)
         return "note" if is_supplier else "warning"
     return "note" if package.kind != "python" and package.files else "undecided"
 

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from cudafit.facts.libraries import (
     Supplier,
     comes_with_driver,
-    family_of,
     is_everywhere,
     is_usual,
     library_of,
     may_be_the_systems,
     split_soname,
     suppliers,
+    whole_library_of,
 )
 from cudafit.model.artifact import Absent, File, Package, PlaceKind, Resolved
 from cudafit.model.faults import (
@@ -51,7 +51,7 @@ def _not_brought(case: Case) -> Iterator[Fault]:
         for file in case.files
         for absent in file.absent
         if not (absent.is_unseen or is_everywhere(absent.soname) or is_usual(absent.soname))
-        if absent.role != "optional" or (absent.feature and family_of(absent.soname))
+        if absent.role != "optional" or (absent.feature and whole_library_of(absent.soname))
     ]
     needed = [gap for gap in gaps if gap[1].role == "essential"]
     # No machine has a framework's own libraries, nor those that a wheel bundles.

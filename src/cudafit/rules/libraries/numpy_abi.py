@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from cudafit.facts.packages import demands_of
+from cudafit.facts.behaviours import behaviours_of
 from cudafit.model.artifact import File, Package
 from cudafit.model.faults import Fault, NeedsMatchingBuild, blamed
 from cudafit.model.findings import Severity
@@ -27,7 +27,7 @@ def judge_numpy(case: Case) -> Iterator[Fault]:
 
 
 def _refused(case: Case, numpy: Package, files: list[File], built_for: str, cure: str) -> Fault:
-    rows = demands_of(case.package.name, case.package.version)
+    rows = behaviours_of(case.package.name, case.package.version)
     feature = next((row.numpy_serves for row in rows if row.numpy_serves), "")
     severity = "warning" if feature else _severity(case, files)
     why = f"this affects only {feature or 'what uses that file'}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cudafit.facts.packages import demands_of
+from cudafit.facts.behaviours import behaviours_of
 from cudafit.model.artifact import Package, Tool
 from cudafit.model.faults import Fault, NeedsTools, Premise
 from cudafit.model.text import listing
@@ -38,7 +38,7 @@ def judge_tools(case: Case) -> Iterator[Fault]:
 def tool_premises(case: Case) -> Iterator[Premise]:
     """For software that is not installed yet, the tools that no wheel of the stack brings."""
     package, artifact = case.package, case.artifact
-    rows = demands_of(package.name, package.version)
+    rows = behaviours_of(package.name, package.version)
     tools = [tool for row in rows if not artifact.package_named(row.unless) for tool in row.tools]
     outside = [_TITLES[tool] for tool in tools if tool not in ("ptxas", "libdevice")]
     if outside and not (artifact.installed and artifact.os == "linux") and not package.serves:
@@ -47,7 +47,7 @@ def tool_premises(case: Case) -> Iterator[Premise]:
 
 
 def _feature(package: Package) -> str:
-    rows = demands_of(package.name, package.version)
+    rows = behaviours_of(package.name, package.version)
     return package.serves or next((row.feature for row in rows if row.tools), "")
 
 

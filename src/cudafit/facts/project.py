@@ -1,0 +1,105 @@
+"""Looks up what is known of a project. Each has one file in `projects/`."""
+
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from cudafit.facts.loading import (
+    errors_naming,
+    merged,
+    overlay_folder,
+    overlays_in,
+    read_overlay,
+    read_toml,
+)
+from cudafit.facts.migration import SHARED_TABLES, as_projects
+from cudafit.facts.project_records import Build, Family, ProjectFacts
+
+_BUILT_IN = Path(__file__).parent / "projects"
+
+
+@cache
+def projects() -> dict[str, ProjectFacts]:
+    """Returns every project by its name, with the user's overlays applied."""
+    tables = {path.stem: read_toml(path) for path in sorted(_BUILT_IN.glob("*.toml"))}
+    found = {name: _converted(name, table) for name, table in tables.items()}
+    for overlay, changes in _overlays(tables):
+        with errors_naming(overlay):
+            for name, change in list(changes):
+                tables[name] = merged(tables.get(name, {}), change)
+                found[name] = _converted(name, tables[name])
+    return found
+
+
+@cache
+def projects_of(package: str) -> dict[str, ProjectFacts]:
+    """Returns the projects that list a package's normalised name. Mostly there is one, or none."""
+    return {name: facts for name, facts in projects().items() if matches_any(package, facts.names)}
+
+
+def is_nvidia_library(package: str) -> bool:
+    """Whether a package is one of NVIDIA's wheels, such as nvidia-cublas-cu12."""
+    return any(facts.role == "nvidia-library" for facts in projects_of(package).values())
+
+
+def comes_with_frameworks(package: str) -> bool:
+    """Whether a package is a part of CUDA that frameworks require, and users seldom choose."""
+    return any(facts.role for facts in projects_of(package).values())
+
+
+def is_same_software(package: str, other: str) -> bool:
+    """Whether two packages are builds of one program, as onnxruntime and onnxruntime-gpu are."""
+    if package == other or comes_with_frameworks(package):
+        return package == other
+    return not projects_of(package).keys().isdisjoint(projects_of(other))
+
+
+def matches_any(name: str, patterns: Iterable[str]) -> bool:
+    """Whether a name matches one of these shell patterns."""
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _overlays(tables: dict[str, Any]) -> Iterator[tuple[Path, Iterable[tuple[str, Any]]]]:
+    """Yields each of the user's files, with its changes by project."""
+    for name, path in overlays_in(overlay_folder()).items():
+        if name in SHARED_TABLES:
+            with errors_naming(path):
+                changes = list(as_projects(name, read_overlay(path), tables))
+            yield path, changes
+    for name, path in overlays_in(overlay_folder() / "projects").items():
+        with errors_naming(path):
+            changes = [(name, read_overlay(path))]
+        yield path, changes
+
+
+def _converted(name: str, table: dict[str, Any]) -> ProjectFacts:
+    """Returns a project's record, with the defaults that follow from its other fields."""
+    facts = msgspec.convert(table, ProjectFacts)
+    names = facts.names or (name,)
+    framework, family, package = facts.framework, facts.family, facts.package
+    return replace(
+        facts,
+        names=names,
+        framework=framework and replace(framework, packages=framework.packages or names),
+        family=family and replace(family, names=family.names or names),
+        package=package and replace(package, name=package.name or name),
+        builds={key: _completed(key, build, family) for key, build in facts.builds.items()},
+        behaviours={k: replace(r, names=r.names or names) for k, r in facts.behaviours.items()},
+        advisories={k: replace(r, names=r.names or names) for k, r in facts.advisories.items()},
+    )
+
+
+def _completed(key: str, build: Build, family: Family | None) -> Build:
+    """Returns the build with the CUDA and the index of its variant."""
+    cuda, index = build.cuda, build.index
+    if family and (variant := family.variants.get(build.variant)):
+        cuda = cuda or variant.cuda
+        index = index or f"{family.site}/{variant.page.removesuffix('/{project}/')}"
+    if not (cuda and index):
+        raise msgspec.ValidationError(f"builds.{key} needs a `variant`, or `cuda` and `index`")
+    return replace(build, cuda=cuda, index=index, newest=build.newest or f"{build.releases[1]}.*")
