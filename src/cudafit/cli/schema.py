@@ -8,7 +8,7 @@ RECORDS = {
     "check": "cudafit.model.findings:Report",
     "inspect": "cudafit.model.inspection:Inspection",
     "host": "cudafit.model.target:Target",
-    "build": "cudafit.model.build:Outcome",
+    "build": "cudafit.model.build:BuildReport",
     "explain": "cudafit.explain.explanation:Explanation",
     "fix": "cudafit.fix.repair:Repair",
     "resolve": "cudafit.resolve.resolution:Resolution",
