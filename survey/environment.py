@@ -13,7 +13,7 @@ from cudafit.index.platform import Platform
 from cudafit.index.uv import variables_for
 from cudafit.inputs.options import IndexOptions
 from cudafit.inputs.remote import open_session
-from cudafit.resolve.conda import virtual_packages_of
+from cudafit.solve.rejections import virtual_packages_of
 
 TARGET = ("--gpu=A100", "--driver=580", "--json")
 

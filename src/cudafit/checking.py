@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from cudafit.cures.fix_command import with_fix_first
+from cudafit.cures.proposals import propose
 from cudafit.facts.causes import causes, has_trait
 from cudafit.facts.cuda import toolkits_for
 from cudafit.facts.frameworks import framework_of
@@ -33,8 +35,6 @@ from cudafit.model.target import Target
 from cudafit.model.text import counted, listing, normalised
 from cudafit.model.versions import Version
 from cudafit.remedies.findings import finding_of
-from cudafit.remedies.fix_command import with_fix_first
-from cudafit.remedies.proposals import propose
 from cudafit.rules.case import Judgement, driver_cuda
 from cudafit.rules.declared import as_declared
 from cudafit.rules.gpu.use import package_uses_cuda

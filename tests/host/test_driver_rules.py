@@ -3,11 +3,11 @@ import re
 import pytest
 from msgspec.structs import replace
 
+from cudafit.cures.drivers import driver_remedies
 from cudafit.facts.cuda import chips, cuda_of_driver, toolkits
 from cudafit.host.choose import choose_targets
 from cudafit.host.visibility import visible_positions
 from cudafit.model.target import Gpu, Probe, Target
-from cudafit.remedies.drivers import driver_remedies
 from cudafit.remedies.findings import fix_of
 from tests.host.findings import judge_gpu, judge_machine
 

@@ -7,13 +7,13 @@ import pytest
 from msgspec.structs import replace
 
 from cudafit.catalogue.rows import READER, SHIPPED, row_files_in
+from cudafit.cataloguing.digests import digests
+from cudafit.cataloguing.rows import row_of
 from cudafit.facts.frameworks import builds
 from cudafit.facts.releases import releases
 from cudafit.model.binary import Binary, CodeGroup, FatbinEntry, Linkage
 from cudafit.model.versions import parse_version
 from cudafit.packages.wheel import local_wheel
-from cudafit.resolve.cataloguing import row_of
-from cudafit.resolve.support import digests
 from tests.remote.packages import wheel
 from tests.support.wheels import real_wheel
 

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cudafit.resolve.bisection import newest_passing
-from cudafit.resolve.rejections import Rejection
+from cudafit.solve.newest.bisection import newest_passing
+from cudafit.solve.rejections import Rejection
 from tests.remote.packages import sdist, wheel
 
 OLD, BOTH, NEW = "sm_61", "sm_61 sm_90", "sm_90"

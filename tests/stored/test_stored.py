@@ -10,8 +10,8 @@ import zstandard
 from cudafit.build.lock import read_lock
 from cudafit.build.recipe import read_recipe
 from cudafit.catalogue.rows import row_files_in
+from cudafit.cataloguing.rows import artifact_of_row
 from cudafit.host.choose import choose_targets
-from cudafit.resolve.cataloguing import artifact_of_row
 from tests.support.making import write_files
 from tests.support.running import assert_refused, run, run_json
 

@@ -34,13 +34,14 @@ def command(
         print_line("\n".join(sorted({printable(entry.wheel) for entry in row_files()})))
         return 0
 
+    from cudafit.cataloguing.digests import digests
+    from cudafit.cataloguing.rows import prune, selected, write_rows
     from cudafit.facts.releases import Selection, selection
     from cudafit.files.staging import write_file
     from cudafit.inputs.options import IndexOptions
     from cudafit.inputs.remote import open_session, python_version
     from cudafit.model.versions import dotted
     from cudafit.report.progress import show_progress
-    from cudafit.resolve import cataloguing, support
 
     folder = checkout / "src/cudafit/catalogue/wheels" if checkout else own_folder()
     if checkout and not folder.parent.is_dir():
@@ -49,11 +50,11 @@ def command(
     wanted = selection() if checkout else Selection((dotted(python_version(python)),), requirements)
     session = open_session(IndexOptions(index_url=index_url))
     written = []
-    for path in cataloguing.write_rows(cataloguing.selected(wanted, session), session, folder):
+    for path in write_rows(selected(wanted, session), session, folder):
         print_line(printable(str(path)))
         written.append(path)
     if checkout:
-        cataloguing.prune(folder, written)
-        for name, text in support.digests(folder).items():
+        prune(folder, written)
+        for name, text in digests(folder).items():
             write_file(checkout / name, text.encode())
     return 0

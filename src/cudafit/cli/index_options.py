@@ -66,9 +66,10 @@ def solving_flags(command: Callback) -> Callback:
 
     @wraps(command)
     def gathered(*args: Any, **kwargs: Any) -> int:
+        from cudafit.catalogue.borrowing import borrowings
         from cudafit.files import cache
         from cudafit.inputs.classify import ListFile
-        from cudafit.inputs.options import IndexOptions, borrowings
+        from cudafit.inputs.options import IndexOptions
 
         kwargs["artifacts"] += tuple(map(ListFile, kwargs.pop("lists")))
         index_options = IndexOptions(

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from cudafit.cures.situation import Situation
 from cudafit.explain.numbers import Values, gpu_of, version_of
 from cudafit.facts.drivers import is_jetson
 from cudafit.facts.frameworks import families, frameworks
@@ -9,7 +10,6 @@ from cudafit.facts.libraries import whole_library_of
 from cudafit.model.artifact import Artifact, Package
 from cudafit.model.faults import Fault, Need, NeedsCuda, NeedsGpuBuild, NeedsKernels, NeedsLibrary
 from cudafit.model.target import Probe, Target
-from cudafit.remedies.situation import Situation
 
 
 def situation_of(fault: Fault, values: Values, given: Target | None) -> Situation:
@@ -19,7 +19,7 @@ def situation_of(fault: Fault, values: Values, given: Target | None) -> Situatio
     is_named = not (package.framework and frameworks()[package.framework].named_for_cuda)
     software = Artifact(
         name="",
-        packages=(package,),
+        packages=(package, *_companions(package, values)),
         installed=is_named,
         asked_python=values.get("python"),
         kernel_names=lambda *_: [],
@@ -53,6 +53,16 @@ def _package(values: Values) -> Package:
         framework=framework if is_known else None,
         cuda=version_of(values, "cuda") or (),
     )
+
+
+def _companions(framework: Package, values: Values) -> list[Package]:
+    """Returns those of the framework's companions that the log lists, or that failed."""
+    family = families().get(framework.framework or "")
+    return [
+        Package(name=name, version=values.get(f"{name}_version", ""), kind="python")
+        for name in (family.companions if family else ())
+        if f"{name}_version" in values or name == values.get("user")
+    ]
 
 
 def _need(fault: Fault, values: Values) -> Need | None:

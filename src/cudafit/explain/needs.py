@@ -1,15 +1,14 @@
 """What the tables say of the package and the library that a log names, as values for advice."""
 
-from collections.abc import Iterator
-
+from cudafit.cures.companions import companion_for
+from cudafit.cures.published import newest_by_library
 from cudafit.explain.numbers import Values, gpu_of, version_of
 from cudafit.facts.behaviours import behaviours_of, in_words, refusal
-from cudafit.facts.frameworks import families, framework_of, frameworks
+from cudafit.facts.frameworks import families, framework_of
 from cudafit.facts.known_packages import known_packages
 from cudafit.facts.libraries import split_soname, suppliers, whole_library_of
-from cudafit.facts.project_records import CudaRelease
 from cudafit.facts.releases import Release, releases
-from cudafit.model.versions import dotted, leading_version, parse_version
+from cudafit.model.versions import dotted, leading_version
 
 _CUDNN = "cuDNN"
 # The CUDA that cuDNN 8 and 9 were most used with, where the log names none.
@@ -83,24 +82,11 @@ def _supplier(values: Values) -> Values:
     cuda = own[0] if own else _USUAL_CUDA if library.own_release else 0
     if cuda < 11 or int(found.get("cudnn", 8)) < 8:
         return found
-    name = library.pip_name(cuda)
-    is_bare = not name.endswith(f"cu{cuda}")
-    is_pinned = number and (is_bare or "cudnn" in found)
     return found | {
-        "supplier": name,
-        "supplier_spec": f"{name}=={number}.*" if is_pinned else name,
-        "library_folder": f"cu{cuda}" if is_bare else found["library_folder"],
+        "supplier": library.pip_name(cuda),
+        "supplier_spec": library.pip_requirement(cuda, number),
+        "library_folder": library.wheel_folder(cuda),
     }
-
-
-def _builds(user: str) -> Iterator[CudaRelease]:
-    """The newest first."""
-    yield from known_packages()[user].builds
-    framework = framework_of(user) or user
-    for release in releases():
-        if release.framework == framework:
-            cudnn = frameworks()[framework].cudnn_majors(leading_version(release.version))
-            yield CudaRelease(release.requirement, parse_version(release.cuda)[0], *cudnn[:1])
 
 
 def _other_release(values: Values) -> Values:
@@ -114,7 +100,7 @@ def _other_release(values: Values) -> Values:
         return {}
     # Where the log shows torch's CUDA, that is the one whose libraries are there.
     have = () if is_cudnn else (version_of(values, "cuda") or ())[:1]
-    offers = {(b.cudnn if is_cudnn else b.cuda): b for b in reversed(list(_builds(user)))}
+    offers = newest_by_library(user, cudnn=is_cudnn)
     others = [n for n in offers if n and n != asked[0] and have in ((), (n,))]
     # A package too old for any release that is known would be replaced, not repaired.
     if not others or asked[0] not in offers:
@@ -122,7 +108,7 @@ def _other_release(values: Values) -> Values:
     number = max(others) if is_cudnn else min(others, key=lambda n: abs(n - _USUAL_CUDA))
     title = _CUDNN if is_cudnn else "CUDA"
     return {
-        "other_release": offers[number].spec,
+        "other_release": offers[number],
         "other_release_for": f"{title} {number}",
         "library_release": f"{title} {dotted(asked)}",
         "other_release_is": "newer" if number > asked[0] else "older",
@@ -135,8 +121,7 @@ def _companion(values: Values) -> Values:
     if tag := values.get("cuda_tag") or values.get("framework_cuda", "").replace(".", ""):
         found["torch_index"] = f"{families()['torch'].site}/cu{tag}"
     if row and row.kind == "companion" and torch and torch[1:]:
-        pin = row.paired.releases_for(torch[1]) if row.paired and torch[0] == 2 else ""
-        found["companion"] = values["user"] + pin
+        found["companion"] = companion_for(row.name, torch)
     return found
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from cudafit.cures.advice import advised, filled
 from cudafit.explain.diagnosis import Diagnosis
 from cudafit.explain.from_log import situation_of
 from cudafit.explain.numbers import Values
@@ -13,7 +14,6 @@ from cudafit.facts.signatures import advice_row, wording_of
 from cudafit.model.faults import Fault
 from cudafit.model.findings import Cause, Finding, Fix, Severity
 from cudafit.model.target import Target
-from cudafit.remedies.advice import advised, filled
 from cudafit.remedies.findings import finding_of
 
 _MAX_QUOTES = 3

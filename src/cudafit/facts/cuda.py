@@ -16,6 +16,8 @@ _CapabilityText = Annotated[str, Meta(pattern=r"^[0-9]{1,2}\.[0-9]$")]
 _Driver = Annotated[str, Meta(pattern=r"^[0-9]{3,4}(\.[0-9]{1,3}){0,2}$")]
 
 FIRST_CUDA_ON_CONDA = (12, 0)
+OLDEST_SYSROOT = (2, 17)
+"""The oldest glibc that conda-forge's compilers can link against."""
 
 
 class Toolkit(Struct, frozen=True, forbid_unknown_fields=True):

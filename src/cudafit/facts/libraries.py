@@ -35,6 +35,8 @@ _USUAL = (
 # cublas64_92.dll is of CUDA 9.2, and cublas64_12.dll of CUDA 12.
 _FIRST_WITH_MINOR = 65
 
+_FIRST_WITHOUT_SUFFIX = 13
+
 # It dropped the GPUs before Turing, in its CUDA 12 builds too.
 NEW_CUDNN = "9.11"
 _FIRST_GPU_OF_NEW_CUDNN = Capability(7, 5)
@@ -55,9 +57,21 @@ class NvidiaLibrary(Struct, frozen=True, forbid_unknown_fields=True):
     spare: tuple[str, ...] = ()
 
     def pip_name(self, cuda_major: int) -> str:
-        """From CUDA 13 on, the toolkit's own wheels have no suffix."""
-        is_bare = cuda_major >= 13 and not self.own_release
+        """Returns its wheel's name. From CUDA 13 on, the toolkit's own wheels have no suffix."""
+        is_bare = cuda_major >= _FIRST_WITHOUT_SUFFIX and not self.own_release
         return f"nvidia-{self.pip}" + ("" if is_bare else f"-cu{cuda_major}")
+
+    def pip_requirement(self, cuda_major: int, soname_number: str) -> str:
+        """Returns the requirement for the wheel that has this library under this soname."""
+        name = self.pip_name(cuda_major)
+        # Otherwise the name settles it. A soname of 0 says nothing of the release.
+        is_ambiguous = self.own_release or cuda_major >= _FIRST_WITHOUT_SUFFIX
+        return f"{name}=={soname_number}.*" if is_ambiguous and soname_number.strip("0") else name
+
+    def wheel_folder(self, cuda_major: int) -> str:
+        """Returns the folder below site-packages/nvidia that its wheel fills."""
+        is_shared = cuda_major >= _FIRST_WITHOUT_SUFFIX and not self.own_release
+        return f"cu{cuda_major}" if is_shared else self.pip.replace("-", "_")
 
     def is_among(self, requires: tuple[str, ...]) -> bool:
         """Whether one of these Python packages brings it."""

@@ -41,25 +41,32 @@ class LayeredTree(ListedTree[Stored]):
         """The lowest first."""
         self._count = 0
 
-    def lay(self, members: Iterable[Member], origin: ArchiveSource) -> None:
-        """Add an archive's members, over whatever is here."""
+    def lay(
+        self, members: Iterable[Member], origin: ArchiveSource, place: Callable[[str], str] = str
+    ) -> None:
+        """Adds an archive's members over whatever is here. `place` gives each one's path."""
         self._resolved.clear()
         self.origins.append(origin)
         for member in members:
             self._count += 1
             if self._count > MAX_MEMBERS:
                 raise DamagedError(f"it holds more than the limit of {MAX_MEMBERS:,} files")
-            path = self._placed(member.name)
+            path = self._placed(place(member.name))
             if member.kind == "folder":
                 self.add(path, None)
             elif member.kind == "link":
                 self.add(path, Symlink(member.target))
             elif member.kind == "hardlink":
-                self.add(path, self._entry(self._placed(member.target)) or _PLAIN)
+                self.add(path, self._entry(self._placed(place(member.target))) or _PLAIN)
             elif member.kind == "file":
                 self.add(path, Stored(member, origin) if member.binary or member.packed else _PLAIN)
             elif path != "/":
                 self.remove(path)
+
+    def write(self, path: str, text: bytes) -> None:
+        """Adds a small file that comes from no archive."""
+        self._resolved.clear()
+        self.add(path, Stored(Member(path, packed=zstandard.compress(text))))
 
     def lay_layer(self, members: Collection[Member], origin: ArchiveSource) -> None:
         """Whiteouts hide what the layers below hold, wherever they stand in their own."""

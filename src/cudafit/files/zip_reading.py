@@ -109,11 +109,21 @@ class _Member(NamedTuple):
     path: str
 
 
-class OverlaidTree(ListedTree[_Member]):
+class WheelTree(ListedTree[_Member]):
     """Archives unpacked over one another. Where two hold one path, the later wins."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.archives: list[Archive] = []
+        self.sizes: dict[str, int] = {}
+        """Filled by whoever needs them, from the wheels' records."""
+
+    def size(self, path: str) -> int | None:
+        return self.sizes.get(path)
 
     def lay(self, archive: Archive, place: Callable[[str], str] = str) -> list[str]:
         """`place` gives each file's name here from its name there. Returns its binaries' paths."""
+        self.archives.append(archive)
         binaries = []
         for path in archive.reading.files:
             placed = "/" + place(path[1:])

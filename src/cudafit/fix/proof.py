@@ -2,26 +2,27 @@
 
 from collections.abc import Iterator
 
-from cudafit.fix.prospect import Outcome, with_variables
 from cudafit.host.trials import try_import
 from cudafit.model.findings import Trial
-from cudafit.resolve.budget import next_step
+from cudafit.solve.budget import next_step
+from cudafit.solve.evaluation import Outcome
+from cudafit.solve.nearest.planning import Plan
 
 
 class Proof:
-    """It is made before the swap, to learn which of the packages that will change work now."""
+    """The real imports that test a plan. It is made before the swap, to learn what works now."""
 
-    def __init__(self, planned: Outcome) -> None:
-        start, end = planned.evaluator.start, planned.evaluator.in_the_end
-        self._variables = with_variables(end.change.variables)
+    def __init__(self, plan: Plan) -> None:
+        start, end = plan.start, plan.with_variables
+        self._variables = end.change.shell_variables
         self._still_failing = {f.package for f in end.faults if f.severity == "error"}
-        mended = (f for f in start.faults if not {*start.troubles_of(f)} <= end.troubles.keys())
+        mended = (f for f in start.faults if not start.keys_of(f) <= end.ranks.keys())
         self._blamed = {fault.package or "" for fault in mended}
-        change = planned.change
+        change = plan.change
         linked = (name for _, name in change.links.values())
         self._changed = {*change.wheels, *change.records, *linked}
         # A fault of one package can stop another, which a plan must then mend too.
-        packages = start.seen.artifact.packages
+        packages = start.artifact.packages
         self._users = {p.name for p in packages if p.files and self._changed & {*p.requires}}
         before = self._tried(start, (self._changed | self._users) - self._blamed)
         self._worked = {trial.package for trial in before if trial.passed}
@@ -41,8 +42,9 @@ class Proof:
             return f"{blamed[0].package} still cannot be imported: {blamed[0].detail}"
         return ""
 
-    def _tried(self, prospect: Outcome, names: set[str] | set[str | None]) -> Iterator[Trial]:
-        artifact = prospect.seen.artifact
+    def _tried(self, outcome: Outcome, names: set[str] | set[str | None]) -> Iterator[Trial]:
+        """Yields the real import of each of these packages that can be imported."""
+        artifact = outcome.artifact
         for package in artifact.packages:
             if {package.name, (package.conda or package).name} & names:
                 next_step(f"Importing {package.name}")

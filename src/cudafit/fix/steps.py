@@ -6,15 +6,14 @@ from posixpath import basename, dirname
 
 from msgspec.structs import replace
 
-from cudafit.fix.change import Change
-from cudafit.fix.prospect import Evaluator
+from cudafit.cures.situation import is_uvs
 from cudafit.fix.repair import Changed
 from cudafit.index.selection import ResolvedFile
 from cudafit.index.urls import redacted
 from cudafit.model.remedies import Action, Call, Install, Remedy, Remove, in_shell
 from cudafit.model.text import listing
 from cudafit.packages.startup import startup_line
-from cudafit.remedies.situation import is_uvs
+from cudafit.solve.nearest.planning import Plan
 
 # Each tool's lock, its manifest, and the words that add a requirement to both.
 _MANAGERS = {
@@ -24,47 +23,50 @@ _MANAGERS = {
 }
 
 
-def rows(evaluator: Evaluator, change: Change) -> list[Changed]:
-    """Those that were picked for their own sake first."""
-    there, found = evaluator.start.packages, []
-    for name, chosen in change.wheels.items():
+def rows(plan: Plan) -> list[Changed]:
+    """Returns the plan's rows: requested changes first, then their dependencies."""
+    there, found = plan.start.packages, []
+    for name, chosen in plan.change.wheels.items():
         before, size = there[name].version if name in there else None, _size(chosen)
         after = chosen and chosen.version
-        row = Changed(name=name, before=before, after=after, why=change.why[name], size=size)
-        found.append(replace(row, source=_source(evaluator, chosen, change)) if chosen else row)
-    for name, record in change.records.items():
-        old = evaluator.conda.installed.get(name)
-        is_rebuilt = old and record and old.version == record.version and old.build != record.build
-        before, after = (
-            None if r is None else f"{r.version} {r.build}" if is_rebuilt else str(r.version)
-            for r in (old, record)
+        row = Changed(name=name, before=before, after=after, why=plan.change.why[name], size=size)
+        found.append(replace(row, source=_source(plan, chosen)) if chosen else row)
+    for name, record in plan.change.records.items():
+        old = plan.inventory.conda_records.get(name)
+        before = str(old.version) if old else None
+        after = record.version if record else None
+        if old and record and before == after and str(old.build) != record.build:
+            before, after = f"{before} {old.build}", f"{after} {record.build}"
+        why, size = plan.change.why[name], record.link.size if record else 0
+        found.append(Changed(name=name, before=before, after=after, why=why, size=size))
+    for name in dict.fromkeys(name for _, name in plan.change.links.values()):
+        linked = listing(
+            (basename(p) for p, (_, n) in plan.change.links.items() if n == name), most=2
         )
-        size = record.size if record else 0
-        found.append(
-            Changed(name=name, before=before, after=after, why=change.why[name], size=size)
-        )
-    for name in dict.fromkeys(name for _, name in change.links.values()):
-        linked = listing((basename(p) for p, (_, n) in change.links.items() if n == name), most=2)
         why = f"it gets links to {linked}, which are installed where it does not look"
-        if evaluator.inventory.on_windows:
+        if plan.inventory.on_windows:
             why = f"{linked} will show Windows the folder of the DLLs that it needs"
         version = there[name].version if name in there else ""
         if own := next((row for row in found if row.name == name), None):
             found[found.index(own)] = replace(own, why=f"{own.why}; {why}")
         else:
             found.append(Changed(name=name, before=version, after=version, why=why, size=0))
-    return sorted(found, key=lambda row: row.name not in change.chosen)
+    return sorted(found, key=lambda row: row.name not in plan.change.chosen)
 
 
-def _source(evaluator: Evaluator, chosen: ResolvedFile, change: Change) -> str:
-    source = evaluator.source_of(chosen, change.pages)
+def _source(plan: Plan, chosen: ResolvedFile) -> str:
+    """Returns the URL that a wheel comes from; empty for the default index."""
+    source = plan.backend.source_of(chosen, plan.change.pages)
     url = source.url if source else chosen.wheel.url if chosen.wheel else ""
-    return "" if url == evaluator.session.default_index else redacted(url)
+    return "" if url == plan.problem.session.default_index else redacted(url)
 
 
-def _by_hand(evaluator: Evaluator, chosen: ResolvedFile) -> str:
-    """An installer would take a stranger's package of this name as soon as the private one."""
-    if chosen.wheel and evaluator.origins.private_source(chosen.name):
+def _by_hand(plan: Plan, chosen: ResolvedFile) -> str:
+    """Returns the requirement to paste. A private package is named by its address.
+
+    An installer would take a stranger's package of that name just as soon.
+    """
+    if chosen.wheel and plan.backend.origins.private_source(chosen.name):
         return f"{chosen.name} @ {chosen.wheel.url}"
     return pin(chosen)
 
@@ -74,28 +76,29 @@ def _size(chosen: ResolvedFile | None) -> int | None:
 
 
 def pin(chosen: ResolvedFile) -> str:
-    """A wheel that no index lists is named by its address."""
+    """Returns a wheel's exact requirement. One that no index lists is named by its address."""
     if chosen.wheel and chosen.source:
         return f"{chosen.name} @ {chosen.wheel.url}"
     return f"{chosen.name}=={chosen.version}"
 
 
-def actions(evaluator: Evaluator, change: Change) -> Iterator[Action]:
-    artifact, on_disk = evaluator.start.seen.artifact, evaluator.inventory.tree.on_disk
+def actions(plan: Plan, index_url: str | None) -> Iterator[Action]:
+    """Yields the commands that make the plan's changes by hand. `index_url` is the user's flag."""
+    artifact, on_disk = plan.start.artifact, plan.inventory.tree.on_disk
     python, by_uv = artifact.python, is_uvs(artifact)
-    if gone := tuple(name for name, chosen in change.wheels.items() if not chosen):
+    if gone := tuple(name for name, chosen in plan.change.wheels.items() if not chosen):
         yield Remove("pip", gone, python, by_uv=by_uv)
-    if gone := tuple(name for name, record in change.records.items() if not record):
+    if gone := tuple(name for name, record in plan.change.records.items() if not record):
         yield Remove("conda", gone, python)
-    if records := [f"{n}={r.version}={r.build}" for n, r in change.records.items() if r]:
+    if records := [f"{n}={r.version}={r.build}" for n, r in plan.change.records.items() if r]:
         yield Install("conda", tuple(records), python, "again")
-    if pins := tuple(_by_hand(evaluator, chosen) for chosen in change.wheels.values() if chosen):
-        index = evaluator.index_options.index_url and redacted(evaluator.index_options.index_url)
+    if pins := tuple(_by_hand(plan, chosen) for chosen in plan.change.wheels.values() if chosen):
+        index = index_url and redacted(index_url)
         has_builds = any("+" in text for text in pins)
-        pages = tuple(map(redacted, change.pages)) if has_builds else ()
+        pages = tuple(map(redacted, plan.change.pages)) if has_builds else ()
         yield Install("pip", pins, python, "again", index, pages=pages, by_uv=by_uv)
     by_folder: dict[str, list[str]] = {}
-    for path, (target, _) in change.links.items():
+    for path, (target, _) in plan.change.links.items():
         if path.endswith(".pth"):
             write = "import sys; open(sys.argv[1], 'w').write(sys.argv[2])"
             yield Call(
@@ -108,26 +111,29 @@ def actions(evaluator: Evaluator, change: Change) -> Iterator[Action]:
     yield from (Call(("ln", "-s", *names, on_disk(f))) for f, names in by_folder.items())
 
 
-def for_manifest(evaluator: Evaluator, change: Change) -> Remedy | None:
-    root = evaluator.inventory.root
+def for_manifest(plan: Plan) -> Remedy | None:
+    """Returns what makes the changes last, where uv, Poetry or pixi manages the environment."""
+    root = plan.inventory.root
     is_pixis = root.parent.parent.name == ".pixi"
     folders = [root.parents[2] if is_pixis else root.parent]
     if "pypoetry" in root.parts:
         folders.append(Path.cwd())
     locks = ["pixi.lock"] if is_pixis else ["uv.lock", "poetry.lock"]
     lock = next((f / name for f in folders for name in locks if (f / name).is_file()), None)
-    if not (lock and (change.wheels or change.records)):
+    if not (lock and (plan.change.wheels or plan.change.records)):
         return None
     name, add = _MANAGERS[lock.name]
     manifest = lock.with_name(name if lock.with_name(name).exists() else "pyproject.toml")
-    there = evaluator.start.packages
+    there = plan.start.packages
     moved = {
         n: c
-        for n, c in change.wheels.items()
+        for n, c in plan.change.wheels.items()
         if not c or n not in there or c.version != there[n].version
     }
-    pins = [pin(chosen) for name, chosen in moved.items() if chosen and name in change.chosen]
-    specs = [f"{n}=={r.version}" for n, r in change.records.items() if r and n in change.chosen]
+    pins = [pin(chosen) for name, chosen in moved.items() if chosen and name in plan.change.chosen]
+    specs = [
+        f"{n}=={r.version}" for n, r in plan.change.records.items() if r and n in plan.change.chosen
+    ]
     gone = [name for name, chosen in moved.items() if not chosen]
     if not (pins or specs or gone):
         return None
@@ -137,8 +143,8 @@ def for_manifest(evaluator: Evaluator, change: Change) -> Remedy | None:
         edits.append(f"require {lines}")
     if gone:
         edits.append(f"leave out {listing(gone, 20)}")
-    if "+" in lines:
-        edits.append(f"take {listing(map(redacted, change.pages))} as sources")
+    if any(file and "+" in file.version for n, file in moved.items() if n in plan.change.chosen):
+        edits.append(f"take {listing(map(redacted, plan.change.pages))} as sources")
     if pins:
         calls.append(Call((*add, *pins)))
     if specs:

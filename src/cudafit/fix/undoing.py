@@ -1,18 +1,16 @@
 """Takes back the last fix, unless that would break what was installed since."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 
 from cudafit.checking import report_of
 from cudafit.facts.frameworks import is_chosen_framework
 from cudafit.fix.entry import JournalEntry
-from cudafit.fix.inventory import Inventory
 from cudafit.fix.journal import Journal
-from cudafit.fix.prospect import Evaluator, Outcome
 from cudafit.fix.receipts import package_of, receipts_since
 from cudafit.fix.repair import Changed, Repair
+from cudafit.index.session import Session
+from cudafit.index.settings import Settings
 from cudafit.inputs.opening import open_site
-from cudafit.inputs.options import IndexOptions
 from cudafit.model.errors import CudafitError
 from cudafit.model.target import Target
 from cudafit.model.text import decoded, normalised
@@ -20,19 +18,23 @@ from cudafit.packages.declared import needs
 from cudafit.packages.distributions import headers
 from cudafit.packages.environment import environment_folder
 from cudafit.packages.site import Distribution
+from cudafit.solve.evaluation import Outcome
+from cudafit.solve.inventory import Inventory
+from cudafit.solve.nearest.planning import Planner
 
 SYSTEMS_PYTHON = "it is a system's Python, which cudafit never changes"
 
 
 def undo(name: str | None, target: Target) -> Repair:
+    """Takes back the last fix of an environment, or one that was stopped."""
     root, is_own = environment_folder(name)
     if not is_own:
         raise CudafitError(f"{root} has no fix to undo: {SYSTEMS_PYTHON}")
-    journal = Journal(root)
-    with journal.locked(), ExitStack() as stack:
+    journal, session = Journal(root), Session(Settings(offline=True))
+    with journal.locked():
 
         def as_it_is() -> Outcome:
-            return Evaluator(Inventory(open_site(name)), target, IndexOptions(), stack).start
+            return Planner(Inventory(open_site(name)), target, session).evaluator.start
 
         was_stopped = journal.stopped is not None
         changes = journal.recover()
@@ -48,13 +50,14 @@ def undo(name: str | None, target: Target) -> Repair:
         undone=True,
         stopped=was_stopped,
         changes=reversed_changes(changes),
-        findings=report_of([left.seen]).findings,
+        findings=report_of(left.assessments).findings,
         environment=left.site.name,
         target=target.name,
     )
 
 
 def reversed_changes(changes: tuple[Changed, ...]) -> tuple[Changed, ...]:
+    """Returns the rows of a report that takes these changes back."""
     why = "the fix is undone"
     return tuple(Changed(name=r.name, before=r.after, after=r.before, why=why) for r in changes)
 
@@ -66,7 +69,7 @@ def _harms(entry: JournalEntry, now: Outcome) -> Iterator[str]:
     moved = {normalised(row.name) for row in record.changes if row.before != row.after}
     staying = {name: package for name, package in now.packages.items() if name not in moved}
     then = staying | {package.name: package for package in _old_packages(entry)}
-    for need in needs(then, now.evaluator.platform):
+    for need in needs(then, now.problem.platform):
         pair = (need.holder, need.name)
         was_unmet = later.isdisjoint(pair) if record.unmet is None else pair in record.unmet
         if not (need.is_met(then) or was_unmet or pair in now.unmet):

@@ -34,6 +34,9 @@ class CondaFile(NamedTuple):
     version: str
     link: IndexFile
     depends: tuple[str, ...] = ()
+    build: str = ""
+    record: "RepoDataRecord | None" = None
+    """What rattler needs to install it. A lock's files have none."""
 
     @property
     def requires(self) -> list[str]:
@@ -119,7 +122,8 @@ def conda_file(record: "RepoDataRecord") -> CondaFile:
     hashes = {"sha256": record.sha256, "md5": record.md5}
     digests = strongest({name: digest.hex() for name, digest in hashes.items() if digest})
     link = IndexFile(record.file_name, str(record.url), digests, record.size)
-    return CondaFile(record.name.normalized, str(record.version), link, tuple(record.depends))
+    name, depends = record.name.normalized, tuple(record.depends)
+    return CondaFile(name, str(record.version), link, depends, str(record.build), record)
 
 
 def channel_of(record: "RepoDataRecord") -> str:

@@ -33,7 +33,7 @@ class Pin(NamedTuple):
     url: str = ""
 
 
-class Solver:
+class PinSolver:
     def __init__(
         self, session: Session, platform: Platform, offered: Callable[[str], list[Offer]]
     ) -> None:

@@ -18,7 +18,7 @@ from cudafit.files import cache
 from cudafit.index import sdist
 from cudafit.index.links import IndexFile
 from cudafit.index.offers import Offer, installable, is_pinned, matching, nearest, offers
-from cudafit.index.pins import Pin, Solver
+from cudafit.index.pins import Pin, PinSolver
 from cudafit.index.platform import Platform
 from cudafit.index.prebuilt import wheel_of_stub
 from cudafit.index.requirements import InstallRequest, RequirementsFiles, parse_requirement
@@ -199,7 +199,7 @@ class Resolver:
             )
         ):
             return saved.pins
-        solver = Solver(self._session, self._platform, self.offered)
+        solver = PinSolver(self._session, self._platform, self.offered)
         direct = {requirement.name for requirement in asked if requirement.url}
         solved = solver.solve(asked, first, constraints, excluded, dependencies)
         pins = [pin for pin in solved if pin.name not in direct]

@@ -58,6 +58,15 @@ class UvError(CudafitError):
         """The projects of which a release was passed over for having only source."""
 
 
+class NoSolutionError(UvError):
+    """No set of releases meets the requirements."""
+
+    @property
+    def reason(self) -> str:
+        """uv's account of the conflict, without its heading."""
+        return str(self).partition("dependencies: ")[2] or str(self)
+
+
 def default_index() -> str:
     def ask() -> str:
         arguments = ["pip", "compile", "-", "--emit-index-url", "--no-header", "--offline"]
@@ -327,5 +336,6 @@ def _run(
             cwd=folder,
         )
     if done.returncode:
-        raise UvError(done.stderr)
+        is_unsolvable = "No solution found" in done.stderr
+        raise (NoSolutionError if is_unsolvable else UvError)(done.stderr)
     return done.stdout

@@ -1,21 +1,19 @@
 """The image that a Dockerfile or a service starts from."""
 
+import dataclasses
 import re
 from posixpath import basename, dirname
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cudafit.files.grafted import GraftedTree
-from cudafit.files.tree import Tree
 from cudafit.images.names import DEFAULT_REGISTRY, parse_reference
 from cudafit.model.errors import CudafitError
 from cudafit.model.image import Image
-from cudafit.model.text import normalised
 from cudafit.model.versions import Version, leading_version
 from cudafit.packages.environment import environment_of
 from cudafit.packages.rootfs import root_site
-from cudafit.packages.site import Distribution
+from cudafit.packages.site import Distribution, Site
 from cudafit.projects.instructions import expanded
 from cudafit.projects.stack import Container
 
@@ -31,36 +29,23 @@ _HOLDS_NO_FRAMEWORK = re.compile(
 
 
 class Base(NamedTuple):
-    tree: Tree
-    image: Image
-    packages: list[Distribution]
-    python: str | None
-    site_folder: str | None
+    site: Site
+    """Its environment is that of the Python which the image starts, if it has one."""
+
+    @property
+    def packages(self) -> list[Distribution]:
+        """Its Python distributions."""
+        return [package for package in self.site.packages if package.kind == "python"]
 
     @property
     def glibc(self) -> Version:
-        folders = ("/lib64", "/usr/lib", f"/lib/{self.image.arch}-linux-gnu")
-        paths = filter(None, (self.tree.resolve(f"{folder}/libc.so.6") for folder in folders))
-        names = (
-            n for b in self.tree.binaries(list(paths)).values() for n in b.linkage.version_defs
+        tree, folders = (
+            self.site.tree,
+            ("/lib64", "/usr/lib", f"/lib/{self.site.search.arch}-linux-gnu"),
         )
+        paths = filter(None, (tree.resolve(f"{folder}/libc.so.6") for folder in folders))
+        names = (n for b in tree.binaries(list(paths)).values() for n in b.linkage.version_defs)
         return max((leading_version(name.removeprefix("GLIBC_"))[:2] for name in names), default=())
-
-    @property
-    def python_version(self) -> Version:
-        found = re.search(r"/python(3\.[0-9]+)", self.site_folder or "")
-        return leading_version(found[1]) if found else ()
-
-    def without(self, names: set[str]) -> GraftedTree:
-        tree = GraftedTree()
-        tree.graft(self.tree)
-        for package in (package for package in self.packages if package.name in names):
-            for path in package.binaries:
-                tree.remove(path)
-            for name in self.tree.names(package.folder):
-                if normalised(name.partition("-")[0]) == package.name and name.endswith("-info"):
-                    tree.remove(f"{package.folder}/{name}")
-        return tree
 
 
 def open_base(container: Container, arch: str, offline: bool) -> Base:
@@ -71,9 +56,10 @@ def open_base(container: Container, arch: str, offline: bool) -> Base:
     image, tree = open_in_registry(parse_reference(container.base), arch, offline)
     image = started_as(container, image)
     site = root_site(tree, container.base, image)
-    folders = environment_of(tree, site.python, image.variables).site_folders if site.python else []
-    pythons = [package for package in site.packages if package.kind == "python"]
-    return Base(tree, image, pythons, site.python, next(iter(folders), None))
+    environment = environment_of(tree, site.python, image.variables) if site.python else None
+    if environment and environment.site_folders:
+        return Base(dataclasses.replace(site, image=image, environment=environment))
+    return Base(dataclasses.replace(site, image=image, packages=[]))
 
 
 def started_as(container: Container, image: Image) -> Image:

@@ -8,11 +8,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from cudafit.catalogue.borrowing import borrowings, note_borrowed
 from cudafit.facts.loading import overlay_folder
 from cudafit.files import cache
 from cudafit.inputs.classify import CHECK, Name, classify
 from cudafit.inputs.opening import built_parts
-from cudafit.inputs.options import IndexOptions, TargetSystem, borrowings, note_borrowed
+from cudafit.inputs.options import IndexOptions, TargetSystem
 from cudafit.model.errors import CudafitError
 from cudafit.model.findings import Report
 

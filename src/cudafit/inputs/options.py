@@ -1,15 +1,12 @@
 """How to get software that is not downloaded yet. It costs nothing in imports."""
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from cudafit.model.target import Os
 
 _HOST = re.compile(r"(?i)https?://(?:[^\s/]*@)?([^\s/?#]+)")
-_borrowed: ContextVar[dict[str, str]] = ContextVar("borrowed")
 
 
 class IndexOptions(NamedTuple):
@@ -41,17 +38,3 @@ class TargetSystem(NamedTuple):
     cuda: tuple[int, ...] = ()
     """The newest that the driver supports. Only conda and uv's `torch-backend` go by it."""
     os: Os = "linux"
-
-
-@contextmanager
-def borrowings() -> Iterator[dict[str, str]]:
-    """Fills with each wheel that is judged by a sibling's reading, and that sibling."""
-    token = _borrowed.set({})
-    try:
-        yield _borrowed.get()
-    finally:
-        _borrowed.reset(token)
-
-
-def note_borrowed(wheel: str, sibling: str) -> None:
-    _borrowed.get({})[wheel] = sibling

@@ -1,5 +1,6 @@
 """A project as it would be installed or built: its base image, conda's packages, then wheels."""
 
+import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -21,24 +22,21 @@ from cudafit.inputs.base_image import (
     started_as,
 )
 from cudafit.inputs.options import IndexOptions, TargetSystem
-from cudafit.inputs.remote import open_session, python_version, site_of
+from cudafit.inputs.remote import open_session, python_version
 from cudafit.inputs.steps import InstallResult, follow_steps
-from cudafit.loader.glibc import GlibcSearch
 from cudafit.model.artifact import Artifact
 from cudafit.model.errors import CudafitError, naming
-from cudafit.model.image import DEFAULT_PATH, Image
+from cudafit.model.image import Image
 from cudafit.model.project import Gap, Project, Uncertainty
 from cudafit.model.text import counted, listing, normalised
 from cudafit.model.versions import Version, dotted, leading_version, parse_version
-from cudafit.packages.environment import Environment
-from cudafit.packages.local import environment_packages
-from cudafit.packages.rootfs import root_site
 from cudafit.packages.site import Site
 from cudafit.projects.reading import read_project
 from cudafit.projects.stack import Context, DeclaredStack, ExtrasAndGroups
 from cudafit.reach.assemble import assemble
+from cudafit.solve.after import after, empty_site, with_new_environment
+from cudafit.solve.change import Change
 
-_PREFIX = "/opt/environment"
 _GPU_IMAGE = re.compile(
     r"(?i)cuda|gpu|nvidia|nvcr|torch|tensorflow|jax|vllm|triton|ollama|cu1[0-9]"
 )
@@ -199,7 +197,7 @@ class _Opening:
             return leading_version(own)[:2]
         if self._index_options.python:
             return python_version(self._index_options.python)
-        found = (base and base.python_version) or (
+        found = (base and base.site.python_version) or (
             stack.container and python_by_name(stack.container.base)
         )
         usual = stack.python[:2] or found or python_version(None)
@@ -218,7 +216,7 @@ class _Opening:
         container = stack.container
         is_shared = bool(
             base
-            and base.python_version == self._python[:2]
+            and base.site.python_version == self._python[:2]
             and not (self._conda or (container and container.is_isolated))
         )
         there = {p.name: p.version for p in base.packages} if base and is_shared else {}
@@ -230,9 +228,11 @@ class _Opening:
         self._pinned = outcome.pinned
         follows = index_options.dependencies and all(step.dependencies for step in stack.steps)
         files = _with_sources(outcome, stack)
-        site = wheels = site_of(stack.name, files, outcome.session, platform, follows)
         if self._conda or base:
-            site = self._laid_together(wheels, outcome, is_shared)
+            site = self._in_environment(files, outcome, platform, is_shared)
+        else:
+            start = empty_site(stack.name, platform, resolved=follows)
+            site = after(start, Change.adding(files), outcome.session, platform)
         if container and not base:
             site.image = started_as(container, Image(arch=self._system.arch))
         site.asked_python = (
@@ -242,58 +242,40 @@ class _Opening:
         site.index_url = redacted(index_options.index_url or next(filter(None, stated), "")) or None
         return site
 
-    def _laid_together(self, wheels: Site, outcome: InstallResult, is_shared: bool) -> Site:
-        from cudafit.files.grafted import GraftedTree
-
-        base, name = self._base, self._stack.name
-        tree = base.without(outcome.gone if is_shared else set()) if base else GraftedTree()
-        folder, python = (
-            f"{_PREFIX}/lib/python{dotted(self._python[:2])}/site-packages",
-            f"{_PREFIX}/bin/python",
-        )
-        is_new = bool(self._conda or (wheels.packages and not is_shared))
-        if is_new:
-            tree.write(python, b"")
-            tree.add(folder, None)
-        if self._conda:
-            from cudafit.packages.remote_conda import bearing_on_gpu, lay_conda
-
-            read = [
-                f
-                for f in bearing_on_gpu(self._conda)
-                if _as_pip_names_it(f.name) not in outcome.gone
-            ]
-            lay_conda(tree, read, _PREFIX, folder, outcome.session)
-            total = counted(len(self._conda), "conda package")
-            self._remarks.append(
-                f"read {len(read)} of its {total}: those that have to do with CUDA"
-            )
-            if base and any(touches_gpu(b) for p in base.packages for b in p.binaries.values()):
-                self._doubt(
-                    "conda's packages were chosen without those of the base image", "everything"
-                )
-        elif is_new:
-            tree.write(f"{_PREFIX}/pyvenv.cfg", b"")
-        elif base and base.site_folder:
-            folder = base.site_folder
-        tree.graft(wheels.tree, lambda path: folder + path)
-        if base:
-            path = base.image.variables.get("PATH", DEFAULT_PATH)
-            if is_new:
-                path = f"{_PREFIX}/bin:{path}"
-            site = root_site(
-                tree, name, replace(base.image, variables=base.image.variables | {"PATH": path})
-            )
-        else:
-            packages = environment_packages(tree, Environment(_PREFIX, python, [folder]))
-            search = GlibcSearch(tree, self._system.arch, system=False)
-            site = Site(name, search, packages, python=python, resolved=True)
+    def _in_environment(
+        self, files: list[ResolvedFile], result: InstallResult, platform: Platform, is_shared: bool
+    ) -> Site:
+        """Returns the wheels and conda's packages, in the base image's Python or in a new one."""
+        name, base = self._stack.name, self._base
+        start = dataclasses.replace(base.site, name=name) if base else empty_site(name, platform)
+        change = Change.adding(files, self._conda_for_gpu(result.gone))
+        if is_shared:
+            change = Change(dict.fromkeys(result.gone - change.wheels.keys())).then(change)
+        elif self._conda or any(file.wheel for file in files) or not start.environment:
+            start = with_new_environment(start, platform, conda=bool(self._conda))
+        site = after(start, change, result.session, platform)
         for package in site.packages:
             # A catalogued wheel is laid without the files that decide nothing.
-            if package.name in {wheel.name for wheel in wheels.packages}:
+            if package.name in change.wheels:
                 package.overwritten = [lost for lost in package.overwritten if lost.by]
-        site.unbuilt, site.omits_packages = wheels.unbuilt, bool(self._conda)
+        site.omits_packages = bool(self._conda)
         return site
+
+    def _conda_for_gpu(self, replaced: set[str]) -> list[CondaFile]:
+        """Returns those of conda's packages that are worth reading, less what pip has replaced."""
+        if not self._conda:
+            return []
+        from cudafit.packages.remote_conda import bearing_on_gpu
+
+        read = [f for f in bearing_on_gpu(self._conda) if _as_pip_names_it(f.name) not in replaced]
+        total = counted(len(self._conda), "conda package")
+        self._remarks.append(f"read {len(read)} of its {total}: those that have to do with CUDA")
+        base = self._base
+        if base and any(touches_gpu(b) for p in base.packages for b in p.binaries.values()):
+            self._doubt(
+                "conda's packages were chosen without those of the base image", "everything"
+            )
+        return read
 
 
 def _as_pip_names_it(name: str) -> str:

@@ -19,10 +19,11 @@ from cudafit.index.selection import ResolvedFile, Resolver
 from cudafit.index.session import Session
 from cudafit.index.settings import Settings, for_driver
 from cudafit.inputs.options import IndexOptions
-from cudafit.inputs.remote import open_session, site_of
+from cudafit.inputs.remote import open_session
 from cudafit.model.errors import CudafitError, OutOfReachError
 from cudafit.model.project import Gap, Uncertainty
 from cudafit.model.versions import Version
+from cudafit.packages.planned import site_of
 from cudafit.projects.stack import DeclaredStack, InstallStep
 
 _MAX_ROUNDS = 5

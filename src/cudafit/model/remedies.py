@@ -1,5 +1,6 @@
 """Cures as data. They become text for one kind of shell only when a report is made."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -43,6 +44,11 @@ class Install(Struct, frozen=True):
     """Lists of files beside the index."""
     by_uv: bool = False
     """uv made the environment, and gave it no pip."""
+
+    @property
+    def names(self) -> list[str]:
+        """The packages that the specs are about."""
+        return [re.split(r"[^\w.-]", spec)[0] for spec in self.specs]
 
 
 class Remove(Struct, frozen=True):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from posixpath import basename
 from typing import NamedTuple
 
-from cudafit.files.disk import DiskTree
+from cudafit.files.overlay import disk_below
 from cudafit.files.tree import Tree
 from cudafit.model.artifact import Overwritten
 from cudafit.packages.site import Distribution
@@ -54,7 +54,7 @@ def _is_lost(tree: Tree, path: str, recorded_size: int) -> bool:
         return tree.kind(path) is None
     if "." in name or name.isupper() or recorded_size < _LEAST_PROGRAM:
         return False
-    return tree.kind(path) is None or (isinstance(tree, DiskTree) and tree.size(path) == 0)
+    return tree.kind(path) is None or (disk_below(tree) is not None and tree.size(path) == 0)
 
 
 def _winner(tree: Tree, path: str, claims: list[Claim]) -> Claim:

@@ -45,9 +45,9 @@ def folder_site(tree: DiskTree, folder: str, name: str) -> Site:
 
 
 def environment_site(
-    tree: DiskTree, environment: Environment, name: str, variables: Mapping[str, str] | None = None
+    tree: Tree, environment: Environment, name: str, variables: Mapping[str, str] | None = None
 ) -> Site:
-    """`variables` stand in for this shell's."""
+    """Returns an environment as this shell would load it. `variables` stand in for the shell's."""
     packages = environment_packages(tree, environment)
     variables = os.environ if variables is None else variables
     search: LibrarySearch = (
@@ -57,6 +57,15 @@ def environment_site(
     )
     python = environment.python
     return Site(name, search, packages, installed=True, python=python, environment=environment)
+
+
+def unmade_site(tree: Tree, environment: Environment, name: str, arch: str) -> Site:
+    """Returns an environment that is on no machine yet, so that no system library is seen."""
+    packages = environment_packages(tree, environment)
+    search: LibrarySearch = GlibcSearch(tree, arch, system=False)
+    if environment.on_windows:
+        search = _as_windows(tree, packages, environment, {}, system=False)
+    return Site(name, search, packages, python=environment.python, resolved=True)
 
 
 def environment_packages(tree: Tree, environment: Environment) -> list[Distribution]:
@@ -95,10 +104,11 @@ def _as_this_shell(tree: DiskTree, packages: list[Distribution]) -> LibrarySearc
 
 
 def _as_windows(
-    tree: DiskTree,
+    tree: Tree,
     packages: list[Distribution],
     environment: Environment,
     variables: Mapping[str, str],
+    system: bool = True,
 ) -> WindowsSearch:
     prefix, python = environment.prefix, environment.on_windows
     assert python is not None
@@ -108,6 +118,7 @@ def _as_windows(
         tree,
         arch or main_arch(packages, "windows"),
         variables=variables,
+        system=system,
         near=prefix,
         program=python.program,
         python=python.version,
@@ -122,7 +133,7 @@ def _as_windows(
 
 
 def _as_linux(
-    tree: DiskTree, packages: list[Distribution], variables: Mapping[str, str]
+    tree: Tree, packages: list[Distribution], variables: Mapping[str, str]
 ) -> LibrarySearch:
     return GlibcSearch(
         tree,

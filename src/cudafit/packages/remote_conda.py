@@ -12,8 +12,8 @@ from msgspec import Raw, Struct
 
 from cudafit.facts.frameworks import families, framework_of
 from cudafit.files import cache
-from cudafit.files.grafted import GraftedTree
 from cudafit.files.layers import ArchiveSource, LayeredTree
+from cudafit.files.listed import rooted
 from cudafit.files.members import Member, StreamedMember, read_members
 from cudafit.files.progress import Advance, reading
 from cudafit.files.streams import Readable, decompressed
@@ -41,7 +41,7 @@ class _Reading(Struct):
 
 
 def bearing_on_gpu(files: Sequence[CondaFile]) -> list[CondaFile]:
-    """By their metadata: the frameworks, CUDA, whatever depends on either, and Python itself."""
+    """Returns the frameworks, CUDA, whatever depends on either, and Python itself."""
     stems = {family.conda for family in families().values() if family.conda}
     stems |= {name for name in families() if families()[name].conda}
     names = {
@@ -58,12 +58,12 @@ def bearing_on_gpu(files: Sequence[CondaFile]) -> list[CondaFile]:
     return [file for file in files if file.name in names and not _TOOLS.fullmatch(file.name)]
 
 
-def lay_conda(
-    tree: GraftedTree, files: Sequence[CondaFile], prefix: str, site: str, session: Session
-) -> None:
-    """`site` is where a package for any Python goes."""
+def conda_tree(files: Sequence[CondaFile], prefix: str, site: str, session: Session) -> LayeredTree:
+    """Returns the packages as conda would lay them below `prefix`. Pure Python goes to `site`."""
+    tree = LayeredTree()
 
-    def place(path: str) -> str:
+    def place(name: str) -> str:
+        path = rooted(name)
         inside = path.removeprefix("/site-packages")
         return prefix + path if inside == path else site + inside
 
@@ -72,18 +72,18 @@ def lay_conda(
     with reading(f"Reading {counted(len(files), 'conda package')}", total) as advance:
         found = session.each(lambda file: _read(file.link, session, advance), files, _AT_ONCE)
     for file, one in zip(files, found, strict=True):
-        own = LayeredTree()
-        own.lay(one.members, ArchiveSource(partial(_passing, file.link, session), _key(file.link)))
-        tree.graft(own, place)
+        source = ArchiveSource(partial(_passing, file.link, session), _key(file.link))
+        tree.lay(one.members, source, place)
         names = [member.name for member in one.members if member.kind != "folder"]
         record = {
             "name": file.name,
             "version": file.version,
             "depends": file.depends,
-            "files": [place(f"/{name}")[len(prefix) + 1 :] for name in names],
+            "files": [place(name)[len(prefix) + 1 :] for name in names],
             "paths_data": Raw(one.paths) if one.paths else None,
         }
         tree.write(f"{prefix}/conda-meta/{file.name}.json", msgspec.json.encode(record))
+    return tree
 
 
 def _key(link: IndexFile) -> str | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cudafit.files import cache
 from cudafit.files.zip import ZipTree
-from cudafit.files.zip_reading import Archive, OverlaidTree, Reading, read_zip
+from cudafit.files.zip_reading import Archive, Reading, WheelTree, read_zip
 from cudafit.model.text import normalised
 from cudafit.packages.claims import settle_claims
 from cudafit.packages.distributions import described, installed_name, recorded, top_modules
@@ -37,7 +37,7 @@ def local_wheel(path: Path, vetted_by: str = "", vet: Callable[[], None] | None 
 
 def wheels_site(name: str | None, wheels: Iterable[tuple[str, Archive]]) -> Site:
     """The wheels come with their file names. With no name, the site takes its first package's."""
-    tree = OverlaidTree()
+    tree = WheelTree()
     laid = []
     for file_name, archive in wheels:
         paths = tree.lay(archive, installed_name)
@@ -58,7 +58,7 @@ def wheels_site(name: str | None, wheels: Iterable[tuple[str, Archive]]) -> Site
     return Site(name, search_within(tree, packages), packages)
 
 
-def _package(tree: OverlaidTree, file_name: str, reading: Reading) -> Distribution:
+def _package(tree: WheelTree, file_name: str, reading: Reading) -> Distribution:
     tops = {path[1:].partition("/")[0] for path in reading.files}
     infos = sorted(top for top in tops if top.endswith((".dist-info", ".egg-info")))
     packages = (described(tree, "/", info) for info in infos)

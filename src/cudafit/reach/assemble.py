@@ -12,7 +12,7 @@ from cudafit.facts.behaviours import behaviours_of
 from cudafit.facts.frameworks import framework_of, frameworks
 from cudafit.facts.libraries import touches_gpu
 from cudafit.facts.project import is_nvidia_library
-from cudafit.files.disk import DiskTree
+from cudafit.files.overlay import disk_below
 from cudafit.loader.process import Process
 from cudafit.loader.windows import WindowsSearch
 from cudafit.model.artifact import ROLES, Artifact, File, Package, lesser
@@ -47,8 +47,8 @@ def assemble(site: Site) -> Artifact:
     def kernel_names(file: File, groups: Collection[CodeGroup]) -> list[str]:
         return site.tree.kernel_names(file.location, groups)
 
-    tree = site.tree
-    python = tree.on_disk(site.python) if site.python and isinstance(tree, DiskTree) else None
+    tree, disk = site.tree, disk_below(site.tree)
+    python = disk.on_disk(site.python) if site.python and disk else None
     return Artifact(
         name=site.name,
         os=site.search.os,
@@ -60,9 +60,7 @@ def assemble(site: Site) -> Artifact:
         skipped=site.skipped,
         has_stopped_fix=bool(site.environment and has_stopped_fix(tree, site.environment.prefix)),
         installed=site.installed,
-        host=socket.gethostname()
-        if site.search.has_system and isinstance(tree, DiskTree) and not site.image
-        else None,
+        host=socket.gethostname() if site.search.has_system and disk and not site.image else None,
         variables=site.search.own_variables() | _workarounds(site),
         is_conda=bool(site.python and tree.is_folder(_prefix_of(site.python) + "/conda-meta")),
         python=site.python if site.image else python,

@@ -8,7 +8,7 @@ from contextlib import suppress
 from posixpath import basename, dirname, join
 
 from cudafit.facts.behaviours import behaviours_of
-from cudafit.files.disk import DiskTree
+from cudafit.files.overlay import disk_below
 from cudafit.model.artifact import Tool
 from cudafit.model.image import DEFAULT_PATH
 from cudafit.packages.site import Distribution, Site
@@ -60,9 +60,9 @@ def _c_compiler(site: Site, package: Distribution) -> str:
     if not path:
         return f"CC names {named}, which is not there" if named else "no gcc or clang is on PATH"
     # An image's programs are among what is inspected, and so are never run.
-    if site.image or not isinstance(site.tree, DiskTree):
+    if site.image or not (disk := disk_below(site.tree)):
         return ""
-    command = [site.tree.on_disk(path), "-x", "c", "-fsyntax-only", "-"]
+    command = [disk.on_disk(path), "-x", "c", "-fsyntax-only", "-"]
     with suppress(OSError, subprocess.TimeoutExpired):
         done = subprocess.run(command, input=b"int x;", capture_output=True, timeout=_SECONDS)
         if done.returncode == 0:

@@ -69,18 +69,23 @@ class _Editor:
             return False
         if install.index and re.fullmatch(r"==[0-9.]+", str(first.specifier)):
             first = Requirement(f"{first}+{install.index.rstrip('/').rpartition('/')[2]}")
-        freed = self._tied_to(first, culprit)
+        companions = {n for f in families().values() if first.name in f.names for n in f.companions}
+        freed = self._freed_by(first, culprit, companions)
         replaced = culprit if is_same_software(first.name, culprit) else first.name
         # Another package would still bring the old one, and the two would overwrite each other.
         if freed is None or (replaced != first.name and self._is_required(replaced)):
             return False
-        for name, spec in freed.items():
-            self._put(name, spec)
+        for name in freed:
+            self._put(name, "")
         self._put(first.name if first.name in self._project.lines else replaced, str(first))
+        # A companion that only another package requires follows by itself.
+        others = [o for o in others if o.name in self._project.lines or o.name not in companions]
         for other in others:
             self._put(other.name, str(other))
         if install.index:
-            self._use_index(install.index, [first.name, *filter(freed.get, freed)])
+            self._use_index(
+                install.index, [first.name, *(o.name for o in others if o.name in companions)]
+            )
         return True
 
     def _is_required(self, name: str) -> bool:
@@ -90,35 +95,20 @@ class _Editor:
             canonicalize_name(r.name) == name and not r.marker for r in needs
         )
 
-    def _tied_to(self, new: Requirement, culprit: str) -> dict[str, str] | None:
-        """The other lines that must give way, each with what it becomes. None if one cannot."""
+    def _freed_by(self, new: Requirement, culprit: str, companions: set[str]) -> list[str] | None:
+        """Returns the packages whose lines must go. None if another package forbids `new`."""
         version = next((s.version for s in new.specifier if s.operator == "=="), "")
-        companions = {
-            name
-            for family in families().values()
-            if new.name in family.names
-            for name in family.companions
-        }
-        freed = {}
+        if not version:
+            return []
         for package in self._artifact.packages:
-            needs = (
-                r for r in _parsed(package.requirements) if canonicalize_name(r.name) == new.name
-            )
-            clashes = any(version and not r.marker and version not in r.specifier for r in needs)
-            if package.name in companions and package.name in self._project.lines:
-                release = package.version.partition("+")[0]
-                old = self._artifact.package_named(new.name)
-                is_same = old and old.version.partition("+")[0] == version.partition("+")[0]
-                freed[package.name] = f"{package.name}=={release}" if is_same else package.name
-            elif clashes and package.name not in companions:
-                return None
+            for need in _parsed(package.requirements):
+                is_about_it = canonicalize_name(need.name) == new.name and not need.marker
+                if is_about_it and version not in need.specifier and package.name not in companions:
+                    return None
         old = self._artifact.package_named(culprit)
         # A frozen list pins the libraries of the old build, and the new one brings its own.
-        if old and old.framework and version:
-            for name in old.requires:
-                if name in self._project.lines and is_frameworks_helper(name):
-                    freed[name] = ""
-        return freed
+        helpers = filter(is_frameworks_helper, old.requires if old and old.framework else ())
+        return [name for name in helpers if name in self._project.lines]
 
     def _text(self, file: str, number: int) -> str:
         own = self._project.texts[file].split("\n")[number - 1].rstrip("\r")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from cudafit.cures.proposals import propose
 from cudafit.model.artifact import Artifact
 from cudafit.model.faults import Fault
 from cudafit.model.findings import Edit, Finding, Fix, Location
@@ -9,7 +10,6 @@ from cudafit.model.image import ImageKind
 from cudafit.model.remedies import Remedy, Rewrite
 from cudafit.model.target import Os, Target
 from cudafit.remedies.dockerfile import Dockerfile, RootShell
-from cudafit.remedies.proposals import propose
 from cudafit.remedies.shell import Shell
 from cudafit.remedies.windows_shells import windows_shell, works_on_windows
 

@@ -4,6 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from cudafit.cures.drivers import driver_remedies
+from cudafit.cures.flags import target_flags
+from cudafit.cures.source_builds import build_release
 from cudafit.facts.cuda import cuda_of_driver, first_branch
 from cudafit.facts.frameworks import families
 from cudafit.facts.project import is_nvidia_library
@@ -19,19 +22,18 @@ from cudafit.model.remedies import Call, Remedy, in_shell
 from cudafit.model.target import Target
 from cudafit.model.text import listing
 from cudafit.model.versions import dotted, parse_version
-from cudafit.remedies.drivers import driver_remedies
-from cudafit.remedies.flags import target_flags
-from cudafit.remedies.source_builds import build_release
-from cudafit.resolve.rejections import Rejection
-from cudafit.resolve.stacks import Answer, Search
-from cudafit.rules.cuda_versions import usable_toolkits
 from cudafit.rules.machine.host import judge_gpu
+from cudafit.solve.newest.search import NewestSearch, Solution
+from cudafit.solve.rejections import Rejection
 
 _MAX_TRIES = 3
 
 
 def advice(
-    search: Search, machines: Sequence[Target], names: Sequence[str], index_options: IndexOptions
+    search: NewestSearch,
+    machines: Sequence[Target],
+    names: Sequence[str],
+    index_options: IndexOptions,
 ) -> tuple[Remedy, ...]:
     """Those that need no root come first. `names` and `index_options` are as the user gave them."""
     asked: list[str] = []
@@ -47,7 +49,7 @@ def advice(
     return tuple(sorted(fixes, key=lambda fix: fix.needs_root))
 
 
-def without_root(answer: Answer, machines: Sequence[Target]) -> Iterator[Remedy]:
+def without_root(answer: Solution, machines: Sequence[Target]) -> Iterator[Remedy]:
     """For a stack that takes NVIDIA's libraries from the system."""
     names = [o.family and families()[o.family].conda for o in answer.candidate.options]
     if all(names) and not answer.brings_cuda:
@@ -57,7 +59,7 @@ def without_root(answer: Answer, machines: Sequence[Target]) -> Iterator[Remedy]
         yield in_shell(summary, Call(tuple(words)))
 
 
-def newer_driver(search: Search, machines: Sequence[Target]) -> Iterator[Remedy]:
+def newer_driver(search: NewestSearch, machines: Sequence[Target]) -> Iterator[Remedy]:
     firsts = (first_branch(g.compute) for t in search.targets for g in t.gpus if g.compute)
     oldest = (max(filter(None, firsts), default=0),)
     asked = {parse_version(fault.driver) for fault in _faults(search) if fault.driver}
@@ -82,25 +84,25 @@ def _with_driver(target: Target, driver: tuple[int, ...]) -> Target:
     return replace(target, driver=dotted(driver), cuda=None) if is_older else target
 
 
-def _faults(search: Search) -> Iterator[Rejection]:
+def _faults(search: NewestSearch) -> Iterator[Rejection]:
     yield from (fault for _, fault in search.ruled_out)
     for candidate in search.tried:
         for faults in candidate.attempt.faults.values():
             yield from faults.values()
 
 
-def _again(search: Search, platform: Platform, targets: Sequence[Target]) -> Answer | None:
-    other = Search(search.wanted, search.session, platform, targets)
+def _again(search: NewestSearch, platform: Platform, targets: Sequence[Target]) -> Solution | None:
+    other = NewestSearch(search.wanted, search.session, platform, targets)
     other.sites = search.sites
     return other.run()
 
 
-def _named(answer: Answer) -> str:
+def _named(answer: Solution) -> str:
     names = {option.requirement.name for option in answer.candidate.options}
     return listing(f"{c.name} {c.version}" for c in answer.stack.files if c.name in names)
 
 
-def _unlocks(search: Search, platform: Platform) -> bool:
+def _unlocks(search: NewestSearch, platform: Platform) -> bool:
     """Whether that platform has releases that this one lacks, and that no fault speaks against."""
     for attempt in (candidate.attempt for candidate in search.tried):
         asked = {r.name: r.specifier for r in attempt.wanted.requirements if not r.url}
@@ -118,7 +120,7 @@ def _unlocks(search: Search, platform: Platform) -> bool:
     return False
 
 
-def _other_python(search: Search, asked: list[str]) -> Iterator[Remedy]:
+def _other_python(search: NewestSearch, asked: list[str]) -> Iterator[Remedy]:
     own = search.platform.python[:2]
     nearest = sorted(PYTHONS, key=lambda python: (abs(python[1] - own[1]), python))
     platforms = (search.platform._replace(python=python) for python in nearest)
@@ -135,7 +137,7 @@ def _other_python(search: Search, asked: list[str]) -> Iterator[Remedy]:
             return
 
 
-def _newer_glibc(search: Search) -> Iterator[Remedy]:
+def _newer_glibc(search: NewestSearch) -> Iterator[Remedy]:
     platform = search.platform._replace(glibc=())
     is_in_the_way = any(fault.cause == "glibc-too-old" for fault in _faults(search))
     if search.platform.glibc and (is_in_the_way or _unlocks(search, platform)):
@@ -147,7 +149,7 @@ def _newer_glibc(search: Search) -> Iterator[Remedy]:
             yield Remedy(summary)
 
 
-def _from_source(search: Search, index_url: str | None) -> Iterator[Remedy]:
+def _from_source(search: NewestSearch, index_url: str | None) -> Iterator[Remedy]:
     """For the newest release of what was asked for, if it is its own binaries that are unfit."""
     for attempt in (candidate.attempt for candidate in search.tried):
         for requirement in (r for r in attempt.wanted.requirements if not r.url):
@@ -166,6 +168,8 @@ def _from_source(search: Search, index_url: str | None) -> Iterator[Remedy]:
                 )
                 flags = target_flags(search.targets, glibc=False)
                 flags += ["--python", dotted(search.platform.python[:2])]
-                kits, index = usable_toolkits(search.targets), index_url and redacted(index_url)
-                yield build_release(f"Build {name} from source", package, flags, kits, index)
+                index = index_url and redacted(index_url)
+                yield build_release(
+                    f"Build {name} from source", package, flags, search.targets, index
+                )
                 return

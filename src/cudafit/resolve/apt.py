@@ -11,8 +11,8 @@ from cudafit.facts.libraries import NEW_CUDNN, needs_old_cudnn
 from cudafit.model.errors import CudafitError
 from cudafit.model.target import Target
 from cudafit.model.versions import Version, dotted, parse_version
-from cudafit.resolve.rejections import cuda_rejection
 from cudafit.rules.cuda_versions import FIRST_MINOR_COMPATIBLE
+from cudafit.solve.rejections import cuda_rejection
 
 _TAGGED = "libnccl2 libnccl-dev libcudnn7 libcudnn7-dev libcudnn8 libcudnn8-dev libcudnn8-samples"
 # cuDNN 9 has the CUDA version in its names. These follow the newest CUDA.

@@ -7,17 +7,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from cudafit.catalogue.borrowing import borrowings
 from cudafit.checking import check_artifacts
 from cudafit.inputs.classify import ListFile
-from cudafit.inputs.options import IndexOptions, borrowings
+from cudafit.inputs.options import IndexOptions
 from cudafit.inputs.request import conda_specs
 from cudafit.model.errors import CudafitError
 from cudafit.model.target import Target
-from cudafit.resolve.budget import Narrator
 from cudafit.resolve.installing import install_wheels, refuse_occupied, staged_environment
 from cudafit.resolve.outcome import with_report
 from cudafit.resolve.resolution import Resolution
 from cudafit.resolve.wheels import resolve_wheels
+from cudafit.solve.budget import Narrator
 
 
 def resolve(
@@ -67,8 +68,8 @@ def _from_conda(
         or any(isinstance(s, ListFile) for s in specs)
     ):
         raise CudafitError("--conda takes none of -r, --index-url and --offline")
-    resolution, records = resolve_conda(specs, machines, index_options.python)
-    if records and folder:
+    resolution, files = resolve_conda(specs, machines, index_options)
+    if files and folder:
         with staged_environment(folder, replaces) as new:
-            install_conda(records, new, moved_to=folder)
+            install_conda([file.record for file in files if file.record], new, moved_to=folder)
     return resolution

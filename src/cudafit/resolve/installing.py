@@ -10,8 +10,8 @@ from cudafit.files.staging import ASIDE, staged, staged_into, sweep
 from cudafit.index import uv
 from cudafit.model.errors import CudafitError, naming
 from cudafit.model.text import listing
-from cudafit.resolve.stacks import Answer
 from cudafit.resolve.user_files import users_files
+from cudafit.solve.newest.search import Solution
 
 
 def refuse_occupied(folder: Path, replaces: bool) -> None:
@@ -73,7 +73,7 @@ def _carry_over(folder: Path, new: Path) -> None:
         shutil.copymode(folder / parent, new / parent)
 
 
-def install_wheels(answer: Answer, folder: Path, replaces: bool) -> None:
+def install_wheels(answer: Solution, folder: Path, replaces: bool) -> None:
     attempt, files = answer.candidate.attempt, answer.stack.files
     if sources := [chosen.name for chosen in files if not chosen.wheel]:
         raise CudafitError(

@@ -10,9 +10,9 @@ from cudafit.model.findings import Finding, Fix, Report, verdict_of
 from cudafit.model.target import Target
 from cudafit.model.versions import dotted
 from cudafit.remedies.findings import about_machine
-from cudafit.resolve.rejections import one_gpu_each
 from cudafit.resolve.resolution import Resolution
 from cudafit.rules.machine.host import judge_gpu, judge_machine
+from cudafit.solve.rejections import one_gpu_each
 
 
 def blank(machines: Sequence[Target], platform: Platform) -> Resolution:

@@ -7,15 +7,15 @@ from packaging.version import Version
 
 from cudafit.index.offers import Offer, installable, matching
 from cudafit.model.versions import dotted
-from cudafit.resolve.candidate import Attempt
-from cudafit.resolve.rejections import Rejection
 from cudafit.resolve.resolution import PassedOver
-from cudafit.resolve.stacks import Candidate, Search
+from cudafit.solve.newest.attempt import Attempt
+from cudafit.solve.newest.search import Candidate, NewestSearch
+from cudafit.solve.rejections import Rejection
 
 _CONFLICT = Rejection("conflict", "its dependencies cannot be met by releases that pass")
 
 
-def passed_over(search: Search, is_late: bool = False) -> Iterator[PassedOver]:
+def passed_over(search: NewestSearch, is_late: bool = False) -> Iterator[PassedOver]:
     best = search.best
     taken = {c.name: Version(c.version) for c in best.stack.files if c.version} if best else {}
     said = set()
@@ -40,7 +40,7 @@ def passed_over(search: Search, is_late: bool = False) -> Iterator[PassedOver]:
 
 
 def _of_candidate(
-    search: Search, candidate: Candidate, taken: dict[str, Version]
+    search: NewestSearch, candidate: Candidate, taken: dict[str, Version]
 ) -> Iterator[PassedOver]:
     attempt, best = candidate.attempt, search.best
     asked = [option.requirement for option in candidate.options]
@@ -62,7 +62,7 @@ def _of_candidate(
 
 
 def _faults(
-    search: Search, candidate: Candidate, name: str, floor: Version | None, is_best: bool
+    search: NewestSearch, candidate: Candidate, name: str, floor: Version | None, is_best: bool
 ) -> Iterator[tuple[Version, Rejection, bool]]:
     """For each release above the floor, newest first: its fault, and whether that is presumed."""
     attempt = candidate.attempt

@@ -5,11 +5,11 @@ from msgspec.structs import replace
 from cudafit.index.settings import Settings, user_settings
 from cudafit.index.urls import redacted
 from cudafit.resolve.resolution import Resolution, Sources
-from cudafit.resolve.stacks import Answer
+from cudafit.solve.newest.search import Solution
 
 
 def with_sources(
-    resolution: Resolution, answer: Answer, judged: Settings, stated: Settings
+    resolution: Resolution, answer: Solution, judged: Settings, stated: Settings
 ) -> Resolution:
     """pip is told what the request `stated`, and whatever else its own settings lack."""
     pips, pages = user_settings(with_uv=False, trusted=judged.trusted), _pages_used(answer)
@@ -53,7 +53,7 @@ def _by_address(pins: tuple[str, ...], addresses: dict[str, str]) -> tuple[str, 
     return tuple(named.values())
 
 
-def _pages_used(answer: Answer) -> list[str]:
+def _pages_used(answer: Solution) -> list[str]:
     session = answer.candidate.attempt.session
     wheels = {chosen.wheel.url for chosen in answer.stack.files if chosen.wheel}
     pages = answer.candidate.pages

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from cudafit.checking import report_of
+from cudafit.cures.builds import only_on_linux
 from cudafit.facts.frameworks import family_of, framework_of
 from cudafit.facts.windows import why_linux_only
 from cudafit.index.selection import ResolvedFile, Resolver
@@ -17,16 +18,15 @@ from cudafit.model.errors import CudafitError
 from cudafit.model.findings import Fix
 from cudafit.model.remedies import Call, Remedy, in_shell
 from cudafit.model.target import Target
-from cudafit.remedies.builds import only_on_linux
 from cudafit.remedies.findings import fix_of
 from cudafit.resolve.alternatives import advice, newer_driver, without_root
-from cudafit.resolve.budget import Narrator, OutOfTimeError, limited
 from cudafit.resolve.outcome import blank, machine_findings, obstacle, with_report
 from cudafit.resolve.passed_over import passed_over
-from cudafit.resolve.rejections import one_gpu_each
 from cudafit.resolve.resolution import Pinned, Resolution
 from cudafit.resolve.sources import with_sources
-from cudafit.resolve.stacks import Answer, Search
+from cudafit.solve.budget import Narrator, OutOfTimeError, limited
+from cudafit.solve.newest.search import NewestSearch, Solution
+from cudafit.solve.rejections import one_gpu_each
 
 _MAX_CONFLICTS = 3
 
@@ -37,14 +37,14 @@ def resolve_wheels(
     index_options: IndexOptions,
     seconds: float,
     narrator: Narrator,
-) -> tuple[Resolution, Answer | None]:
+) -> tuple[Resolution, Solution | None]:
     wanted, session = read_request(names, index_options)
     platform, targets = platform_for(machines, index_options.python), one_gpu_each(machines)
     if not any(platform.holds(requirement.marker) for requirement in wanted.requirements):
         raise CudafitError(f"the markers rule out every requirement for {platform}")
     resolution = blank(machines, platform)
     rendered = partial(fix_of, os=targets[0].os if targets else "linux")
-    search = Search(wanted, session, platform, targets)
+    search = NewestSearch(wanted, session, platform, targets)
     if stopped := obstacle(resolution, machines):
         is_too_old = any(f.cause == "driver-too-old" for f in stopped.findings)
         fixes = tuple(map(rendered, newer_driver(search, machines))) if is_too_old else ()
@@ -90,7 +90,7 @@ def resolve_wheels(
     ), answer
 
 
-def _under_wsl(search: Search) -> Iterator[Remedy]:
+def _under_wsl(search: NewestSearch) -> Iterator[Remedy]:
     if not search.platform.is_windows:
         return
     for requirement in search.wanted.requirements:
@@ -98,7 +98,7 @@ def _under_wsl(search: Search) -> Iterator[Remedy]:
             yield from only_on_linux(requirement.name, why)
 
 
-def _how_to_go_on(seconds: float, answer: Answer | None) -> tuple[Fix, ...]:
+def _how_to_go_on(seconds: float, answer: Solution | None) -> tuple[Fix, ...]:
     doubt = ", and may have missed a newer stack" if answer else ""
     summary = (
         f"The search stopped after {seconds:g} seconds{doubt}. "
@@ -107,7 +107,7 @@ def _how_to_go_on(seconds: float, answer: Answer | None) -> tuple[Fix, ...]:
     return (Fix(summary=summary),)
 
 
-def _refuse_unknown_names(search: Search) -> None:
+def _refuse_unknown_names(search: NewestSearch) -> None:
     """A mistyped name is a wrong call, and not a request that nothing fits."""
     resolver = Resolver(search.session, search.platform)
     asked = [r for r in search.wanted.requirements if search.platform.holds(r.marker)]
@@ -117,7 +117,7 @@ def _refuse_unknown_names(search: Search) -> None:
             resolver.first_choice(name, [])
 
 
-def _conflicts(search: Search) -> tuple[str, ...]:
+def _conflicts(search: NewestSearch) -> tuple[str, ...]:
     usual = [c for c in search.tried if not any(o.variant.fallback for o in c.options)]
     reasons = [
         f"{candidate.label}: {conflict}" if candidate.label else conflict
@@ -130,7 +130,7 @@ def _conflicts(search: Search) -> tuple[str, ...]:
     return tuple(dict.fromkeys(reasons))[:_MAX_CONFLICTS]
 
 
-def _pins(answer: Answer) -> Iterator[str]:
+def _pins(answer: Solution) -> Iterator[str]:
     """What was asked for, the frameworks among its dependencies, and what had to be held back."""
     files = {chosen.name: chosen for chosen in answer.stack.files}
     for option in answer.candidate.options:

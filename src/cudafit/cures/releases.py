@@ -1,0 +1,45 @@
+"""Cures that take another release of a package: for an advisory, or for an import that fails."""
+
+from collections.abc import Iterator
+
+from cudafit.cures.situation import Situation
+from cudafit.facts.advisories import split_requirement
+from cudafit.facts.project import matches_any
+from cudafit.facts.python import requirement_for
+from cudafit.model.artifact import Package
+from cudafit.model.faults import NeedsRequirement, NeedsWorkingImport
+from cudafit.model.imports import ImportFailure
+from cudafit.model.remedies import Remedy, in_environment
+from cudafit.model.text import listing, normalised
+
+
+def for_cured(situation: Situation, need: NeedsRequirement) -> Iterator[Remedy]:
+    package = situation.package
+    for requirement in need.requirements:
+        name = split_requirement(requirement)[0]
+        install = situation.install("pip", requirement)
+        if package.name and name != package.name and matches_any(name, need.in_place_of):
+            summary = f"Install {requirement} in place of {package.name}"
+            yield in_environment(summary, situation.remove("pip", package.name), install)
+        elif name != package.name or not (package.origin or package.conda):
+            yield in_environment(f"Install {requirement}", install)
+
+
+def for_importable(situation: Situation, need: NeedsWorkingImport) -> Iterator[Remedy]:
+    failure = need.failure
+    importer = situation.named(failure.importer) or situation.package
+    if requirement := missing_requirement(failure, importer):
+        yield in_environment(f"Install {requirement}", situation.install("pip", requirement))
+    elif failure.suppliers and failure.suppliers != ("python",):
+        others = listing(failure.suppliers)
+        yield Remedy(f"Take releases of {importer.name} and {others} from the same time")
+    else:
+        yield Remedy(f"Take another release of {importer.name}")
+
+
+def missing_requirement(failure: ImportFailure, importer: Package) -> str | None:
+    """Returns the requirement that brings a missing module, if a table or the importer names it."""
+    if failure.kind != "module" or failure.suppliers:
+        return None
+    name = normalised(failure.missing.partition(".")[0])
+    return requirement_for(failure.missing) or (name if name in importer.requires else None)

@@ -1,0 +1,1 @@
+"""Turns requirements into a Change: wheels through uv, and conda's packages through rattler."""

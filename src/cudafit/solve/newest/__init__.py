@@ -1,0 +1,1 @@
+"""The strategy of `resolve`: from nothing, the newest releases that run."""
