@@ -6,9 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
-from cudafit.checking import check_artifacts, open_artifacts
+from cudafit.answering import cached_check
 from cudafit.host.choose import choose_targets
-from cudafit.inspecting import inspect_opened
 from cudafit.model.errors import CudafitError
 from cudafit.model.findings import Finding, Report
 from cudafit.model.inspection import Inspection
@@ -47,11 +46,14 @@ def check(
     )
     with _refusing_depth():
         names, ignored = _paths(artifacts), _texts("ignore", ignore)
-        return check_artifacts(names, targets, ignored, os_is_open=not (os or _each(target)))
+        return cached_check(names, targets, ignored, os_is_open=not (os or _each(target)))
 
 
 def inspect(*artifacts: _Path) -> Inspection:
     """What each artifact holds, and the GPUs and drivers that it runs on."""
+    from cudafit.checking import open_artifacts
+    from cudafit.inspecting import inspect_opened
+
     with _refusing_depth():
         return inspect_opened(open_artifacts(_paths(artifacts)))
 

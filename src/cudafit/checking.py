@@ -16,7 +16,6 @@ from cudafit.facts.frameworks import framework_of
 from cudafit.host.choose import running, set_aside_gpuless
 from cudafit.index.urls import redacted
 from cudafit.inputs.classify import Name, as_installs
-from cudafit.inputs.locked import kept_report, locked_identity
 from cudafit.inputs.opening import (
     built_parts,
     differs_by_system,
@@ -63,7 +62,7 @@ class Assessment(NamedTuple):
 def open_artifacts(
     names: Sequence[Name], index_options: IndexOptions | None = None
 ) -> list[Artifact]:
-    """No name stands for the active environment."""
+    """Opens each name for this system. No name stands for the active environment."""
     system = TargetSystem(os="windows" if os.name == "nt" else "linux")
     return [each[system] for each in _open_for([system], names, index_options)]
 
@@ -71,7 +70,7 @@ def open_artifacts(
 def _open_for(
     systems: Sequence[TargetSystem], names: Sequence[Name], index_options: IndexOptions | None
 ) -> Iterator[dict[TargetSystem, Artifact]]:
-    """What is not downloaded yet differs by system. Reports refer to artifacts by unique names."""
+    """Yields each artifact as every system would get it, under a name that no other has."""
     index_options = (index_options or IndexOptions()).trusting(names)
     taken: set[str] = set()
     parts: list[Name | None] = [] if names else [None]
@@ -106,41 +105,38 @@ def check_artifacts(
     needs_code: bool = False,
     os_is_open: bool = True,
 ) -> Report:
-    """With `needs_code`, a lack of GPU code is a warning.
+    """Opens each artifact, judges it on each target, and returns the report.
 
-    With `os_is_open`, each artifact is judged for the system that it is built for.
+    With `needs_code`, a lack of GPU code is a warning. With `os_is_open`, each artifact is judged
+    for the system that it is built for.
     """
     accepted = parse_ignored(ignore)
     targets, gpuless = set_aside_gpuless(targets)
     systems = [TargetSystem(t.arch, t.glibc, _newest_cuda(t), t.os) for t in targets]
-
-    def judged() -> Report:
-        pairs = [
-            (opened[system], as_built_for(opened[system], target) if os_is_open else target)
-            for opened in _open_for(systems, names, index_options)
-            for system, target in zip(systems, targets, strict=True)
-        ]
-        assessments = [assess(*pair, accepted, build=build, live=live) for pair in pairs]
-        # `fix` mends for one machine.
-        remedies = with_fix_first if len(targets) == 1 else propose
-        return report_of(_guarded(assessments) if needs_code else assessments, remedies)
-
-    identity = (
-        None if build or live else locked_identity(names, systems, index_options or IndexOptions())
-    )
-    question = (identity, targets, sorted(accepted), needs_code)
-    report = kept_report(repr(question), judged) if identity else judged()
+    pairs = [
+        (opened[system], as_built_for(opened[system], target) if os_is_open else target)
+        for opened in _open_for(systems, names, index_options)
+        for system, target in zip(systems, targets, strict=True)
+    ]
+    assessments = [assess(*pair, accepted, build=build, live=live) for pair in pairs]
+    # `fix` mends for one machine.
+    remedies = with_fix_first if len(targets) == 1 else propose
+    report = report_of(_guarded(assessments) if needs_code else assessments, remedies)
     return replace(report, nodes_without_gpu=gpuless)
 
 
 def as_built_for(artifact: Artifact, target: Target) -> Target:
+    """Returns the target under the system that the artifact's binaries are for."""
     files = (file for package in artifact.packages for file in package.files)
     has_binaries = any(file.binary.arch for file in files)
     return running(target, artifact.os) if has_binaries or artifact.installed else target
 
 
 def _guarded(assessments: Sequence[Assessment]) -> Iterator[Assessment]:
-    """Beside GPU software, a pure package or the folder that holds them needs no GPU code."""
+    """Yields the assessments, with a lack of GPU code made a warning where some is expected.
+
+    Beside GPU software, a pure package or the folder that holds them needs none.
+    """
     has_some = any(each.judgement.needs_gpu for each in assessments)
     for each in assessments:
         is_native = any(set(p.platforms) - {"any"} for p in each.artifact.packages[:1])
@@ -151,12 +147,13 @@ def _guarded(assessments: Sequence[Assessment]) -> Iterator[Assessment]:
 
 
 def _expected(fault: Fault) -> Fault:
+    """Returns the note that there is no GPU code as a warning."""
     why = "--strict expects GPU code where a GPU is named; --ignore no-gpu-code accepts its lack"
     return replace(fault, severity="warning", evidence=(*fault.evidence, why))
 
 
 def _newest_cuda(target: Target) -> Version:
-    """A driver that is left open is taken to be one that knows the GPUs; empty if any will do."""
+    """Returns the newest CUDA that a target runs. An open driver is taken to know its GPUs."""
     lasts = (max(toolkits_for(gpu.compute), default=()) for gpu in target.gpus if gpu.compute)
     return driver_cuda(target) or min(lasts, default=())
 
@@ -168,6 +165,7 @@ def check_opened(
     build: bool = False,
     live: bool = False,
 ) -> Report:
+    """Returns the report on artifacts that are open already, each with its target."""
     return report_of(assess(*pair, accepted, build=build, live=live) for pair in pairs)
 
 
@@ -179,6 +177,7 @@ def assess(
     build: bool = False,
     live: bool = False,
 ) -> Assessment:
+    """Runs the rules on one artifact and one target. `accepted` are the faults to ignore."""
     # On Windows, containers run under WSL2.
     if artifact.os == "linux" and (artifact.image or artifact.project):
         target = running(target, "linux") if target.os == "windows" else target
@@ -232,6 +231,7 @@ def report_of(
 
 
 def _try_live(artifact: Artifact, target: Target, faults: list[Fault]) -> list[Trial]:
+    """Runs a kernel and the real imports, and returns each beside what the files predicted."""
     from cudafit.host.trials import run_trials, try_import
 
     def is_tried(package: Package) -> bool:
@@ -256,6 +256,7 @@ def _try_live(artifact: Artifact, target: Target, faults: list[Fault]) -> list[T
 
 
 def _judge_compilers(artifact: Artifact, target: Target) -> Iterator[Fault]:
+    """Yields the faults that this shell's compilers would meet in building an extension."""
     from cudafit.host.compilers import find_build_compilers
     from cudafit.rules.building import judge_building
 
@@ -266,7 +267,7 @@ def _judge_compilers(artifact: Artifact, target: Target) -> Iterator[Fault]:
 
 
 def parse_ignored(specs: Iterable[str]) -> Accepted:
-    """Each is CAUSE or CAUSE:PACKAGE."""
+    """Returns the values of --ignore, each CAUSE or CAUSE:PACKAGE, as pairs."""
     accepted = set()
     for spec in specs:
         cause, _, package = (part.strip() for part in spec.lower().partition(":"))
@@ -284,6 +285,7 @@ def _is_accepted(fault: Fault, accepted: Accepted) -> bool:
 
 
 def _about_the_whole(artifact: Artifact, target: Target, judgement: Judgement) -> Iterator[Fault]:
+    """Yields the faults of no one package: a stopped fix, unread files, no GPU or no GPU code."""
     if artifact.has_stopped_fix:
         yield _stopped_fix(artifact)
     if artifact.skipped:
@@ -307,7 +309,7 @@ def _stopped_fix(artifact: Artifact) -> Fault:
 
 
 def _skipped(skipped: Sequence[str], has_gpu_code: bool) -> Fault:
-    """That there is no GPU code is a claim about every file."""
+    """Returns the fault for unread files. With no other GPU code, the verdict is open."""
     return Fault(
         cause="unreadable",
         severity="note" if has_gpu_code else "undecided",
@@ -333,6 +335,7 @@ def _no_gpu_code(artifact: Artifact) -> Fault:
 
 
 def _no_gpu(artifact: Artifact, target: Target) -> Fault:
+    """Returns the fault for GPU software on a machine without a GPU, with the GPUs it runs on."""
     probe = target.probe
     summary = "it needs an NVIDIA GPU, and the machine has none"
     if probe and probe.system not in ("Linux", "Windows"):
@@ -349,7 +352,7 @@ def _no_gpu(artifact: Artifact, target: Target) -> Fault:
 
 
 def _example_flags(matrix: Sequence[GpuRow], target: Target) -> str:
-    """With a GPU that it runs on: the H100 if that will do, and else the newest."""
+    """Returns flags that name a GPU that it runs on: the H100 if that will do, else the newest."""
     rows = [row for row in matrix if row.verdict in ("fits", "caveats")]
     if not rows:
         return "--gpu and --driver"
@@ -359,6 +362,7 @@ def _example_flags(matrix: Sequence[GpuRow], target: Target) -> str:
 
 
 def _each_cause_once(findings: list[Finding]) -> list[Finding]:
+    """Merges the findings of a cause that is said only once, and names the other packages."""
     firsts: dict[object, Finding] = {}
     others: dict[object, list[str]] = {}
     # A fault of the package alone was found once for each kind of GPU.

@@ -124,7 +124,7 @@ def test_an_entry_is_forgotten_when_the_code_that_made_it_changes(tmp_path, monk
         (kind, path)
         for path in copy.rglob("*.py")
         for kind in re.findall(r'cache\.(?:put|remembered)\(\s*"(\w+)"', path.read_text())
-        if kind != "preflight"
+        if kind != "answer"
     ]
     assert {"layer", "driver", "source"} <= {kind for kind, _ in uses}
     try:

@@ -21,7 +21,7 @@ def commands(result):
 def test_check_names_a_release_for_that_python(publish, cudafit, python, version):
     path = f"onnxruntime/capi/onnxruntime_pybind11_state.cpython-{python}-x86_64-linux-gnu.so"
     publish("onnxruntime_gpu", "1.32.0", "sm_75", path=path)
-    result = cudafit("check", "onnxruntime-gpu", *GTX, "--json")
+    result = cudafit("check", "onnxruntime-gpu", *GTX, f"--python=3.{python[1:]}", "--json")
     (error,) = (finding for finding in result.findings if finding["severity"] == "error")
     install, _ = (fix["command"] for fix in error["fixes"])
     assert install.endswith(f"'onnxruntime-gpu[cuda,cudnn]=={version}' 'nvidia-cudnn-cu12<9.11'")

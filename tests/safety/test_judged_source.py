@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import msgspec
@@ -117,12 +118,12 @@ def test_a_program_that_is_not_the_command_stops_nothing(root, cudafit):
     assert [status_of_run(cudafit, root, name) for name in names] == [0, 0, 0, 125, 125]
 
 
-def test_a_kept_check_ends_when_a_plain_program_gains_gpu_code(root, home, cudafit, monkeypatch):
-    monkeypatch.setattr("cudafit.run.preflight._TICK", 0)
+def test_a_kept_check_ends_when_a_plain_program_gains_gpu_code(root, home, cudafit):
     bad = making.contents(root / "bin/bad")
     os.unlink(root / "bin/bad")
+    time.sleep(0.05)  # a file that changed a moment ago keeps an answer from being stored
     assert status_of_run(cudafit, root, "true") == 0
-    assert list(home.glob("cache/*/preflight-*"))
+    assert list(home.glob("cache/*/answer-*"))
     (root / "bin/true").write_bytes(bad)
     assert status_of_run(cudafit, root, "true") == 125
 

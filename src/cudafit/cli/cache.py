@@ -12,8 +12,7 @@ _KINDS = {
     "page": "index pages",
     "resolution": "resolved requirements",
     "conda": "conda packages",
-    "report": "reports on locked projects",
-    "preflight": "checks before a run",
+    "answer": "answers",
 }
 
 

@@ -56,13 +56,13 @@ def command(
 
     Exits with 0 if it fits or has caveats, 1 if it fails, and 3 if that is unknown.
     """
-    from cudafit.checking import check_artifacts
+    from cudafit.answering import cached_check
     from cudafit.report.output import show_report
     from cudafit.report.progress import show_progress
 
     show_progress()
     targets = machine.targets(all_nodes=True)
-    report = check_artifacts(
+    report = cached_check(
         artifacts,
         targets,
         ignore,

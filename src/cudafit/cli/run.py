@@ -139,21 +139,24 @@ def _run(request: "Request", machine: Machine) -> int:
 def _preflight(
     request: "Request", location: "ImageLocation", engine: str, machine: Machine
 ) -> "RunPlan":
-    from cudafit.run import preflight
+    """Returns the plan and shows its report, from the cache of answers if that has them."""
+    from cudafit.files import answers, stamps
+    from cudafit.run.plan import RunPlan
+    from cudafit.run.question import files_of_machine, question_of
 
-    key = preflight.key_of(request, location, engine, machine)
-    if kept := preflight.recall(key):
-        _show(kept.report)
-        return kept.plan
-
-    import time
+    question = question_of(request, location, engine, machine)
+    kept = answers.recall(question, tuple[RunPlan, list[list[str]]]) if question else None
+    # An unpacked image may have been cleared from the cache since.
+    if kept and (not kept[0].image.startswith("/") or os.path.exists(kept[0].image)):
+        _show(kept[1])
+        return kept[0]
 
     from cudafit.report.progress import show_progress
     from cudafit.report.terminal import report_blocks
     from cudafit.run.plan import CannotRunError
     from cudafit.run.planning import Machines, make_plan
 
-    start = time.time_ns()
+    recorder = stamps.Recorder()
     show_progress()
     machines = Machines(
         lambda driver: machine._replace(driver=driver).targets(),
@@ -165,9 +168,9 @@ def _preflight(
     _show(blocks)
     if plan is None:
         raise CannotRunError("refused; --force goes ahead all the same")
-    if key and consulted:
-        consulted += preflight.with_contents(machine.files)
-        preflight.remember(key, plan, blocks, consulted, start)
+    if question and consulted:
+        recorder.read.update(consulted, files_of_machine(machine.files))
+        answers.remember(question, (plan, blocks), recorder)
     return plan
 
 

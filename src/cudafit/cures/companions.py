@@ -18,7 +18,7 @@ def companion_for(name: str, framework_release: Version) -> str:
 
 
 def moving_with(framework: Package, release: Version, artifact: Artifact) -> dict[str, str]:
-    """Returns each companion that must follow a framework to another build, with its requirement."""
+    """Returns the requirement of each companion that must follow a framework to another build."""
     family = families().get(framework.framework or "")
     stays_in_release = release == leading_version(framework.version)
     specs = {}

@@ -7,6 +7,7 @@ from cudafit.cures.companions import companion_for
 from cudafit.cures.situation import Situation
 from cudafit.cures.source_builds import build_package, source_of
 from cudafit.facts.behaviours import refusal
+from cudafit.facts.frameworks import families
 from cudafit.model.artifact import Package
 from cudafit.model.faults import NeedsIntactFiles, NeedsMatchingBuild
 from cudafit.model.remedies import Install, InstallMode, Remedy, in_environment
@@ -44,12 +45,13 @@ def for_framework(situation: Situation, need: NeedsMatchingBuild) -> Iterator[Re
         return
     if host.name in package.requires:
         keep = f"{host.name}=={host.version.partition('+')[0]}"
+        family, wanted = families().get(host.framework or ""), package.name
+        if family and package.name in family.companions:
+            wanted = companion_for(package.name, leading_version(host.version))
         yield in_environment(
             f"Let pip pick the release of {package.name} that goes with {host.label}",
             situation.remove("pip", package.name),
-            situation.install(
-                "pip", companion_for(package.name, leading_version(host.version)), keep
-            ),
+            situation.install("pip", wanted, keep),
         )
     source = situation.install("pip", package.name, way="from-source")
     yield in_environment(f"Build it from source against {host.label}", source)

@@ -31,12 +31,11 @@ _PACKED_FROM = 1 << 20
 _ZSTD = b"\x28\xb5\x2f\xfd"
 
 _PACKAGE = Path(__file__).parent.parent
-# The kinds that code above this layer makes. A preflight watches its own code.
+# The kinds that code above this layer makes. An answer's key has the stamp of all the code.
 _MADE_IN = {
     **dict.fromkeys(("layer", "manifest"), ("images",)),
     **dict.fromkeys(("conda", "driver", "python", "stamp", "wheel"), ("packages",)),
     **dict.fromkeys(("default", "page", "resolution", "source"), ("index",)),
-    "report": ("inputs",),
 }
 
 _switched_off: list[None] = []

@@ -2,7 +2,6 @@
 
 import mmap
 import os
-import stat
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,6 +10,7 @@ from posixpath import basename
 
 from cudafit.files import cache
 from cudafit.files.progress import reading
+from cudafit.files.stamps import consulted_kind, note_read
 from cudafit.files.tree import MAX_TEXT, FileKind, Tree
 from cudafit.formats.binary import SNIFF_SIZE, foreign_binary, looks_binary, read_binary
 from cudafit.formats.window import Buffer
@@ -21,6 +21,7 @@ from cudafit.model.paths import shown_path, tree_path
 
 @contextmanager
 def mapped(path: str | Path) -> Iterator[Buffer]:
+    """Maps a file into memory for reading."""
     with open(path, "rb") as file:
         if os.fstat(file.fileno()).st_size == 0:
             yield b""
@@ -38,13 +39,14 @@ class DiskTree(Tree):
 
     @classmethod
     def around(cls, path: Path) -> tuple["DiskTree", str]:
-        """The whole file system that holds this path, and the path within it."""
+        """Returns the whole file system that holds this path, and the path within it."""
         absolute = Path(os.path.abspath(path))
         return cls(), tree_path(str(absolute)) if os.name == "nt" else "/" + "/".join(
             absolute.parts[1:]
         )
 
     def on_disk(self, path: str) -> str:
+        """Returns a path of the tree as this machine's programs take it."""
         if os.name == "nt" and not self._prefix:
             # Without a backslash, a drive's name stands for its working folder.
             return shown_path(f"{path}/" if path.count("/") == 1 else path)
@@ -52,17 +54,14 @@ class DiskTree(Tree):
 
     def kind(self, path: str) -> FileKind | None:
         if path not in self._kinds:
-            try:
-                mode = os.lstat(self.on_disk(path)).st_mode
-            except (OSError, ValueError):
-                mode = 0
-            self._kinds[path] = _KINDS.get(stat.S_IFMT(mode))
+            self._kinds[path] = _KINDS.get(consulted_kind(self.on_disk(path)).partition(" ")[0])
         return self._kinds[path]
 
     def size(self, path: str) -> int | None:
-        return os.path.getsize(self.on_disk(path))
+        return os.path.getsize(self._to_read(path))
 
     def link_target(self, path: str) -> str:
+        consulted_kind(self.on_disk(path))
         target = os.readlink(self.on_disk(path))
         return tree_path(target) if os.name == "nt" else target
 
@@ -70,7 +69,7 @@ class DiskTree(Tree):
         if os.name == "nt" and self._prefix + folder == "/":
             return  # the drives are not listed
         try:
-            with os.scandir(self.on_disk(folder)) as entries:
+            with os.scandir(self._to_read(folder)) as entries:
                 for entry in entries:
                     if entry.is_file(follow_symlinks=False):
                         yield entry.name, "file"
@@ -92,14 +91,14 @@ class DiskTree(Tree):
 
     def small_file(self, path: str) -> bytes | None:
         try:
-            with open(self.on_disk(path), "rb") as file:
+            with open(self._to_read(path), "rb") as file:
                 return file.read() if os.fstat(file.fileno()).st_size <= MAX_TEXT else None
         except OSError:
             return None
 
     @contextmanager
     def contents(self, path: str) -> Iterator[Buffer]:
-        with mapped(self.on_disk(path)) as buffer:
+        with mapped(self._to_read(path)) as buffer:
             yield buffer
 
     def kernel_names(self, path: str, groups: Collection[CodeGroup]) -> list[str]:
@@ -107,19 +106,24 @@ class DiskTree(Tree):
         read = partial(super().kernel_names, path, groups)
         return cache.remembered("kernels", key and f"{key} {list(groups)}", list[str], read)
 
+    def _to_read(self, path: str) -> str:
+        """Returns a path's place on disk, and records that an answer may rest on its contents."""
+        note_read(place := self.on_disk(path))
+        return place
+
     def _key(self, path: str) -> str | None:
-        """The name is part of it, since a few files are told by theirs."""
+        """Returns the cache's key for a file. It has the name, since that tells a few files."""
         try:
-            identity = cache.identity(os.stat(self.on_disk(path)))
+            identity = cache.identity(os.stat(self._to_read(path)))
         except OSError:
             return None
         return identity and f"{identity} {basename(path)}"
 
     def _sniff(self, path: str) -> int | None:
-        """The file's size if it must be read whole; otherwise it is settled here."""
+        """Returns a file's size if it must be read whole. Otherwise its first bytes settle it."""
         name = basename(path)
         try:
-            with open(self.on_disk(path), "rb", buffering=0) as file:
+            with open(self._to_read(path), "rb", buffering=0) as file:
                 head = file.read(SNIFF_SIZE)
                 size = os.fstat(file.fileno()).st_size
             if not looks_binary(name, head):
@@ -134,6 +138,7 @@ class DiskTree(Tree):
         return None
 
     def _read(self, path: str) -> Binary:
+        """Reads a binary whole, and keeps the reading in the cache."""
         key = self._key(path)
         try:
             with self.contents(path) as buffer:
@@ -145,7 +150,7 @@ class DiskTree(Tree):
         return binary
 
 
-_KINDS: dict[int, FileKind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
+_KINDS: dict[str, FileKind] = {"file": "file", "folder": "folder", "link": "link"}
 
 
 def _is_executable(path: str) -> bool:

@@ -12,6 +12,15 @@ def public_json(record: object) -> bytes:
     return msgspec.json.format(encoded) + b"\n"
 
 
+def is_public(record: object) -> bool:
+    """Whether a record holds nothing that would be masked when it is shown."""
+    try:
+        fields = msgspec.json.decode(msgspec.json.encode(record))
+    except UnicodeError:  # a file's name that is not UTF-8
+        return False
+    return bool(_public(fields) == fields)
+
+
 def _public(node: Any) -> Any:
     if isinstance(node, str):
         # A file's name need not be valid Unicode.

@@ -9,6 +9,7 @@ from posixpath import basename, dirname, isabs, join, normpath
 from typing import NamedTuple
 
 from cudafit.files.disk import DiskTree
+from cudafit.files.stamps import note_unrecordable
 from cudafit.files.tree import Tree
 from cudafit.model.errors import CudafitError
 from cudafit.model.paths import tree_path
@@ -220,6 +221,7 @@ def _behind_shim(tree: Tree, python: str) -> str:
             newest = max(names, key=lambda name: (name == wanted, len(name), name))
             return join(root, "versions", newest, "bin/python3")
     rest = os.pathsep.join(p for p in os.get_exec_path() if os.path.normpath(p) != dirname(python))
+    note_unrecordable()
     if system := shutil.which("python3", path=rest):
         return system
     raise CudafitError(f"cannot tell which Python {python} starts; name the environment's folder")

@@ -2,13 +2,12 @@
 
 import re
 import shlex
-import subprocess
 from collections.abc import Iterator
-from contextlib import suppress
 from posixpath import basename, dirname, join
 
 from cudafit.facts.behaviours import behaviours_of
 from cudafit.files.overlay import disk_below
+from cudafit.files.stamps import succeeds
 from cudafit.model.artifact import Tool
 from cudafit.model.image import DEFAULT_PATH
 from cudafit.packages.site import Distribution, Site
@@ -17,7 +16,6 @@ _HOMES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_DIR", "CONDA_PREFIX")
 _XLA_HOME = re.compile(r"xla_gpu_cuda_data_dir=(\S+)")
 _PYTHON = re.compile(r"python3\.[0-9]+t?")
 _C_NAMES = ("gcc", "clang")
-_SECONDS = 20
 
 
 def lacking_tools(site: Site, package: Distribution) -> Iterator[tuple[Tool, str]]:
@@ -63,10 +61,8 @@ def _c_compiler(site: Site, package: Distribution) -> str:
     if site.image or not (disk := disk_below(site.tree)):
         return ""
     command = [disk.on_disk(path), "-x", "c", "-fsyntax-only", "-"]
-    with suppress(OSError, subprocess.TimeoutExpired):
-        done = subprocess.run(command, input=b"int x;", capture_output=True, timeout=_SECONDS)
-        if done.returncode == 0:
-            return ""
+    if succeeds(command, "int x;"):
+        return ""
     return f"{shlex.quote(path)} does not compile a line of C"
 
 
