@@ -1,1 +1,1 @@
-"""Bytes to records. Nothing here opens a file, trusts a length, or gives a verdict."""
+"""Parsers that turn bytes into records. None opens a file, trusts a length, or gives a verdict."""

@@ -11,7 +11,10 @@ _HEADER_SIZE = 60
 
 
 def members(data: Window) -> Iterator[tuple[str, Window]]:
-    """Short names as stored; GNU's long names, which only objects have, stay as `/offset`."""
+    """Yields the name and contents of each member.
+
+    GNU's long names, which only objects have, stay as `/offset`.
+    """
     offset = len(MAGIC)
     while offset < data.size:
         header = data.part(offset, _HEADER_SIZE, "an archive member's header").read()

@@ -23,14 +23,15 @@ from cudafit.formats.linkage import Dynamic
 from cudafit.formats.window import Buffer, Window
 from cudafit.model.binary import Binary, BinaryKind, CodeGroup, FatbinEntry, Linkage
 from cudafit.model.errors import DamagedError
+from cudafit.model.versions import Version
 
 SNIFF_SIZE = 64
 
 _LOADABLE, _RELOCATABLE = ".nv_fatbin", "__nv_relfatbin"
 _LIBRARY_NAME = re.compile(r"\.so(\.[0-9]+)*$")
-_NAMES_GPU_CODE = (".cubin", ".fatbin", ".ptx")
-_DLL_NAMES = (".dll", ".pyd")
-_WINDOWS_NAMES = (*_DLL_NAMES, ".exe", ".node", ".mexw64")
+_GPU_CODE_ENDINGS = (".cubin", ".fatbin", ".ptx")
+_DLL_ENDINGS = (".dll", ".pyd")
+_WINDOWS_ENDINGS = (*_DLL_ENDINGS, ".exe", ".node", ".mexw64")
 _BARE_LINK_TIME_IR = b"\xed\x43\x4e\x7f"  # NVSHMEM ships some under the name .fatbin
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*|(GROUP|INPUT|OUTPUT_FORMAT)\b)")
@@ -46,17 +47,18 @@ _NEVER_BINARY = frozenset(_ENDINGS.split())
 
 
 def may_be_binary(name: str) -> bool:
+    """Whether a file with this name is worth opening to see its first bytes."""
     _, dot, ending = name.rpartition(".")
     return not dot or ending not in _NEVER_BINARY
 
 
 def foreign_binary(name: str, head: bytes) -> Binary | None:
-    """Those of macOS are known by their first bytes, and not read."""
+    """Returns a bare record for a macOS binary, which is not read further; else None."""
     return Binary(kind="library", system="macOS") if head.startswith(_MACH_O) else None
 
 
 def _is_for_windows(name: str, head: bytes) -> bool:
-    endings = _WINDOWS_NAMES if head.startswith(pe.MAGIC) else _DLL_NAMES
+    endings = _WINDOWS_ENDINGS if head.startswith(pe.MAGIC) else _DLL_ENDINGS
     return name.lower().endswith(endings) and not head.startswith(elf.MAGIC)
 
 
@@ -67,19 +69,22 @@ def looks_binary(name: str, head: bytes) -> bool:
     lowered = name.lower()
     if _is_for_windows(name, head):
         return True
-    if head.startswith((elf.MAGIC, fatbin.MAGIC)) or lowered.endswith(_NAMES_GPU_CODE):
+    if head.startswith((elf.MAGIC, fatbin.MAGIC)) or lowered.endswith(_GPU_CODE_ENDINGS):
         return True
     left = head[:4].rstrip(b"\0")  # of a file that was cut, or zeroed, within its magic number
     if lowered.endswith((".o", ".a")) and (ar.MAGIC.startswith(left) or elf.MAGIC.startswith(left)):
         return True
     if _LIBRARY_NAME.search(lowered):
         return not _LINKER_SCRIPT.match(head)
-    is_ours = not (lowered.endswith(".lib") or head[8:].startswith(b"debian-binary"))
-    return head.startswith(ar.MAGIC) and is_ours
+    is_other_archive = lowered.endswith(".lib") or head[8:].startswith(b"debian-binary")
+    return head.startswith(ar.MAGIC) and not is_other_archive
 
 
 def read_binary(name: str, buffer: Buffer) -> Binary:
-    """Never raises: what cannot be read comes back as kind "damaged", with the reason."""
+    """Returns the record of a binary.
+
+    It never raises: what cannot be read comes back as kind "damaged", with the reason.
+    """
     try:
         if _is_for_windows(name, buffer[:SNIFF_SIZE]):
             return dll.read_dll(name, Window(buffer))
@@ -91,7 +96,7 @@ def read_binary(name: str, buffer: Buffer) -> Binary:
 
 
 def read_kernel_names(buffer: Buffer, groups: Collection[CodeGroup]) -> list[str]:
-    """The mangled names of all kernels in these groups of the file."""
+    """Returns the mangled names of all kernels in these groups of the file."""
     data = Window(buffer)
     head = data.read(0, SNIFF_SIZE)
     sources: list[Iterable[fatbin.Fatbin]]
@@ -113,6 +118,7 @@ def read_kernel_names(buffer: Buffer, groups: Collection[CodeGroup]) -> list[str
 
 
 def _read(name: str, data: Window) -> Binary:
+    """Reads anything but a Windows binary, by the format that its first bytes or name show."""
     head = data.read(0, SNIFF_SIZE)
     if head.startswith(elf.MAGIC):
         return _read_elf(name, data)
@@ -129,6 +135,7 @@ def _read(name: str, data: Window) -> Binary:
 
 
 def _lone_entry(entry: FatbinEntry, names: list[str], data: Window) -> tuple[CodeGroup]:
+    """Returns the one code group of a bare cubin or PTX file."""
     return (CodeGroup((entry,), 1, int(bool(names)), data.size, tuple(names)),)
 
 
@@ -150,6 +157,7 @@ def _read_elf(name: str, data: Window) -> Binary:
 
 
 def _read_linked(name: str, file: elf.Elf) -> Binary:
+    """Reads an ELF program or shared library."""
     dynamic = Dynamic(file)
     linkage = dynamic.linkage()
     loads_modules = any(_MODULE_LOADERS.search(group.names) for group in linkage.imports)
@@ -164,7 +172,9 @@ def _read_linked(name: str, file: elf.Elf) -> Binary:
     toolkit = cudart.compiler_release(file) if compiler else ()
     toolkit = toolkit or gpu_code.compiling_toolkit(file.data, groups)
     has_runtime = cudart.contains_runtime(file, dynamic)
-    runtime = cudart.runtime_version(file, 4 if toolkit else 256) or toolkit if has_runtime else ()
+    runtime: Version = ()
+    if has_runtime:
+        runtime = cudart.runtime_version(file, megabytes=4 if toolkit else 256) or toolkit
     constants = file.section(".rodata") if dynamic.mentions(b"PyImport_Import") else None
     code = file.section(".text")
     return Binary(
@@ -192,6 +202,7 @@ def _read_linked(name: str, file: elf.Elf) -> Binary:
 
 
 def _linked_kind(file: elf.Elf, dynamic: Dynamic, linkage: Linkage) -> BinaryKind:
+    """Returns whether the file is a program, a Python extension module or a library."""
     runs_alone = linkage.interpreter is not None and linkage.soname is None
     if file.type == elf.ET_EXEC or dynamic.is_position_independent_program or runs_alone:
         return "program"
@@ -200,6 +211,7 @@ def _linked_kind(file: elf.Elf, dynamic: Dynamic, linkage: Linkage) -> BinaryKin
 
 
 def _other_vendor(file: elf.Elf, linkage: Linkage) -> str | None:
+    """Returns "AMD" or "Intel" if the file has that vendor's GPU code or links its runtime."""
     if file.sections(".hip_fatbin"):
         return "AMD"
     stems = (re.split(r"[.-]", needed)[0] for needed in linkage.needed)
@@ -207,6 +219,7 @@ def _other_vendor(file: elf.Elf, linkage: Linkage) -> str | None:
 
 
 def _objects(archive: Window) -> list[elf.Elf]:
+    """Returns the 64-bit ELF objects in a static library."""
     return [
         elf.Elf(member)
         for _, member in ar.members(archive)
@@ -215,6 +228,7 @@ def _objects(archive: Window) -> list[elf.Elf]:
 
 
 def _read_objects(data: Window, objects: list[elf.Elf]) -> Binary:
+    """Returns one record for an object file, or for all the objects of a static library."""
     loadable = gpu_code.group_fatbins(data, _fatbins_in(objects, _LOADABLE))
     relocatable = gpu_code.group_fatbins(data, _fatbins_in(objects, _RELOCATABLE))
     return Binary(
@@ -234,6 +248,10 @@ def _fatbins_in(files: list[elf.Elf], *section_names: str) -> Iterator[fatbin.Fa
 
 
 def _loadable_fatbins(file: elf.Elf, search: bool) -> list[Iterable[fatbin.Fatbin]]:
+    """Returns the fatbins that the driver can load, grouped by where they lie.
+
+    With `search`, the data sections are searched too.
+    """
     if file.section_names is None:
         return [fatbin.search_fatbins(file.data)]
     # A program that uses the driver API keeps fatbins as ordinary data.

@@ -16,12 +16,18 @@ _REGISTERS = {0x20: 512, 0x10: 256}
 
 
 def needed_level(elf: Elf) -> int:
-    """1 to 4, for x86-64 to x86-64-v4. glibc refuses the file on a CPU below it."""
+    """Returns the x86-64 level that the file declares, from 1 to 4, or 0 if it declares none.
+
+    glibc refuses the file on a CPU below that level.
+    """
     return ((_property(elf, _ISA_NEEDED) or 0) & 0xF).bit_length()
 
 
 def vector_bits(elf: Elf) -> int:
-    """The linker keeps this property only if every object file had it."""
+    """Returns the width of the widest vector registers that the file uses; 0 if not recorded.
+
+    The linker keeps this property only if every object file had it.
+    """
     used = _property(elf, _FEATURES_USED)
     if used is None:
         return 0
@@ -29,6 +35,7 @@ def vector_bits(elf: Elf) -> int:
 
 
 def _property(elf: Elf, wanted: int) -> int | None:
+    """Returns the value of the x86-64 property of this type, or None."""
     note = elf.segment(_PT_GNU_PROPERTY) or elf.section(".note.gnu.property")
     offset = _NOTE_HEADER_SIZE
     while note and elf.machine == _EM_X86_64 and offset + _PROPERTY.size <= min(note.size, 4096):

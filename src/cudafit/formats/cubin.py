@@ -26,6 +26,7 @@ def open_cubin(data: Window) -> Elf:
 
 
 def kernel_names(data: Window, most: int | None = None) -> list[str]:
+    """Returns the mangled names of the cubin's kernels, up to `most` of them."""
     _require_magic(data)
     names: dict[str, None] = {}
     for match in _KERNEL.finditer(data.buffer, data.start, data.start + data.size):
@@ -46,7 +47,7 @@ def architecture(cubin: Elf) -> Arch:
 
 
 def toolkit(cubin: Elf) -> Version:
-    """The CUDA release that compiled it; empty if it does not say."""
+    """Returns the CUDA release that compiled the cubin; empty if it does not say."""
     number = cubin.version
     if cubin.abi_version >= _NEW_ABI:
         if note := cubin.section(".note.nv.cuinfo"):
@@ -62,5 +63,6 @@ def _require_magic(data: Window) -> None:
 
 
 def _section(cubin: Elf, name: str) -> bytes:
+    """Returns the first 64 kB of a section; empty if there is none."""
     section = cubin.section(name)
     return section.read(0, 1 << 16) if section else b""

@@ -32,20 +32,25 @@ def contains_runtime(elf: Elf, dynamic: Dynamic) -> bool:
 
 
 def runtime_version(elf: Elf, megabytes: int) -> Version:
+    """Returns the version of the CUDA runtime in an ELF file; see `version_in`."""
     return version_in(elf.section(".text") or elf.data, megabytes)
 
 
 def version_in(code: Window, megabytes: int, *, by_msvc: bool = False) -> Version:
-    """Search the last so many megabytes of code, backwards: the runtime is linked last."""
+    """Returns the CUDA runtime's version as found in machine code; empty if it is not found.
+
+    Only the last `megabytes` are searched, backwards, since the runtime is linked last.
+    """
     store = _MSVC_STORE if by_msvc else _X86_STORE
     for end in range(code.size, max(0, code.size - megabytes * _STEP), -_STEP):
         begin = max(0, end - _STEP)
         piece = code.read(begin, end - begin + _OVERLAP)
         numbers = [int.from_bytes(match[1], "little") for match in store.finditer(piece)]
-        numbers += [
-            int.from_bytes(piece[match.start() - 3 : match.start()], "little") >> 5 & 0xFFFF
-            for match in (() if by_msvc else _ARM_STORE.finditer(piece))
-        ]
+        if not by_msvc:
+            numbers += [
+                int.from_bytes(piece[match.start() - 3 : match.start()], "little") >> 5 & 0xFFFF
+                for match in _ARM_STORE.finditer(piece)
+            ]
         for number in numbers:
             major, rest = divmod(number, 1000)
             if 7 <= major < 30 and rest < 200 and rest % 10 == 0:
@@ -54,10 +59,12 @@ def version_in(code: Window, megabytes: int, *, by_msvc: bool = False) -> Versio
 
 
 def compiler_release(elf: Elf) -> Version:
+    """Returns the CUDA release of ptxas or NVRTC; empty if the file does not say."""
     return release_in(elf.section(".rodata") or elf.data)
 
 
 def release_in(data: Window) -> Version:
+    """Returns the CUDA release in a compiler's version banner; empty if there is none."""
     offset = data.find(_RELEASE_TEXT)
     match = _RELEASE.match(data.read(offset + len(_RELEASE_TEXT), 8)) if offset >= 0 else None
     return (int(match[1]), int(match[2])) if match else ()

@@ -20,7 +20,7 @@ _RELOCATION = struct.Struct("<16xQ")
 
 
 def linked_fatbins(file: Elf) -> list[Fatbin]:
-    """Those that a device link made."""
+    """Returns the fatbins of an ELF file that a device link made."""
     wrappers = file.section(".nvFatBinSegment") or Window(b"")
     rows = wrappers.table(_WRAPPER, 0, wrappers.size // _WRAPPER.size, "a fatbin's wrapper")
     pointers = (
@@ -32,8 +32,13 @@ def linked_fatbins(file: Elf) -> list[Fatbin]:
 
 
 def linked_pointers(wrappers: Window) -> list[int]:
-    """Where those lie in a DLL, whose linker leaves zeros between the wrappers."""
-    start, pointers, at = struct.pack("<4sI", *_LINKED_WRAPPER), [], -1
+    """Returns the addresses of a DLL's device-linked fatbins.
+
+    The wrappers are searched for, since a DLL's linker leaves zeros between them.
+    """
+    start = struct.pack("<4sI", *_LINKED_WRAPPER)
+    pointers = []
+    at = -1
     while (at := wrappers.find(start, at + 1)) >= 0:
         pointers.append(wrappers.unpack(_WRAPPER, at, "a fatbin's wrapper")[2])
     return pointers
@@ -42,7 +47,10 @@ def linked_pointers(wrappers: Window) -> list[int]:
 def summarised(
     data: Window, groups: gpu_code.Groups, parts: Sequence[CodeGroup], linked: Sequence[Fatbin]
 ) -> Iterator[CodeGroup]:
-    """Those that a device link made are kept apart, and get the PTX of their `parts`."""
+    """Yields a CodeGroup for each group of fatbins.
+
+    Device-linked fatbins form groups of their own, which get the PTX of the relocatable `parts`.
+    """
     offsets = {one[0].offset for one in linked if one}
     for entries, fatbins in groups.items():
         for is_linked in (False, True):
@@ -52,21 +60,27 @@ def summarised(
 
 
 def with_ptx_of(parts: Sequence[CodeGroup], linked: CodeGroup) -> CodeGroup:
-    """The link needs PTX for every part that its kernels use, and which those are is not known."""
-    each = [[entry for entry in part.entries if entry.kind == "ptx"] for part in parts]
-    held = list(filter(None, each))
-    if not held:
+    """Returns the device-linked group with the PTX that the driver could link from its parts.
+
+    The link needs PTX for every part that its kernels use, and which those are is not known.
+    """
+    ptx_by_part = [[entry for entry in part.entries if entry.kind == "ptx"] for part in parts]
+    with_ptx = list(filter(None, ptx_by_part))
+    if not with_ptx:
         return linked
-    common = set.intersection(*map(set, held))
-    portable = [[entry for entry in entries if not entry.arch.suffix] for entries in held]
+    common = set.intersection(*map(set, with_ptx))
+    portable = [[entry for entry in entries if not entry.arch.suffix] for entries in with_ptx]
     if all(portable):
         oldest = list(map(min, portable))
         common.add(FatbinEntry("ptx", max(e.arch for e in oldest), max(e.isa for e in oldest)))
-    return replace(linked, link_ptx=tuple(sorted(common)), link_is_whole=all(each))
+    return replace(linked, link_ptx=tuple(sorted(common)), link_is_whole=all(ptx_by_part))
 
 
 def _relocated(file: Elf, position: int) -> int:
-    """Some linkers leave a pointer zero, and its value in the table of relocations."""
+    """Returns the value that a relocation gives the pointer at this position, or 0.
+
+    Some linkers leave the pointer itself zero.
+    """
     offset, table = position - file.data.start, file.section(".rela.dyn")
     for segment in file.segments:
         if table and 0 <= (inside := offset - segment.offset) < segment.size:

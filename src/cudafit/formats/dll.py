@@ -18,11 +18,15 @@ _OPENED = re.compile(rb"cu(?:blas|dnn|fft|rand|solver|sparse)64_[0-9]{1,3}\.dll\
 _OTHER_VENDORS = {"amdhip64": "AMD", "hipblas": "AMD", "libhipblas": "AMD", "sycl": "Intel"}
 # From CUDA 13 on, what is linked in only passes each call to a runtime that the driver brings.
 _DRIVERS_RUNTIME = b"nvcudart_hybrid64.dll\0"
-_ANYTHING = re.compile(rb"[^\0]")
+_NONZERO = re.compile(rb"[^\0]")
 
 
 def read_dll(name: str, data: Window) -> Binary:
-    """A damaged one's system is Windows only where its loader would refuse the file too."""
+    """Returns the record of a DLL or Windows program.
+
+    Damage that Windows' loader would refuse too gives a "damaged" record for Windows. Damaged GPU
+    code raises DamagedError.
+    """
     try:
         file = Pe(data)
         kind, linkage = _linkage(name.lower(), file)
@@ -58,7 +62,7 @@ def read_dll(name: str, data: Window) -> Binary:
         runtime=runtime,
         compiler=compiler and bool(toolkit),
         loads_modules=loads_modules,
-        opens=_opened(name, constants, linkage) if groups else (),
+        opens=_opened_libraries(name, constants, linkage) if groups else (),
         other_vendor=_other_vendor(file, linkage),
         release=version[:3] if is_cudnn_part else (),
         numpy_1=numpy_api.numpy_1_use(constants) if any(map(is_pythons, linkage.needed)) else "",
@@ -68,8 +72,12 @@ def read_dll(name: str, data: Window) -> Binary:
 
 
 def loadable_fatbins(file: Pe, search: bool) -> list[Iterable[fatbin.Fatbin]]:
+    """Returns the fatbins that the driver can load, grouped by where they lie.
+
+    With `search`, the data sections are searched too.
+    """
     sections = file.sections(".nv_fatbin")
-    if any(s.size and not _ANYTHING.search(s.buffer, s.start, s.start + s.size) for s in sections):
+    if any(s.size and not _NONZERO.search(s.buffer, s.start, s.start + s.size) for s in sections):
         raise DamagedError("corrupt: there are zeros in place of its GPU code")
     # A program that uses the driver API keeps fatbins as ordinary data.
     data = file.sections(".rdata", ".data") if search else ()
@@ -78,6 +86,7 @@ def loadable_fatbins(file: Pe, search: bool) -> list[Iterable[fatbin.Fatbin]]:
 
 
 def _linkage(name: str, file: Pe) -> tuple[BinaryKind, Linkage]:
+    """Returns the file's kind, and what it imports and exports."""
     imported = list(file.imported())
     exports = file.exports()
     is_module = not is_pythons(name) and b"\0PyInit_" in b"\0".join([b"", *exports.names])
@@ -93,26 +102,33 @@ def _linkage(name: str, file: Pe) -> tuple[BinaryKind, Linkage]:
         delayed=tuple(file.delayed()),
         forwards={} if is_pythons(name) else exports.forwards,
     )
-    return "program" if not file.is_dll else "module" if is_module else "library", linkage
+    if not file.is_dll:
+        return "program", linkage
+    return ("module" if is_module else "library"), linkage
 
 
 def _runtime(file: Pe, constants: Window, toolkit: tuple[int, ...]) -> tuple[bool, tuple[int, ...]]:
+    """Returns whether the CUDA runtime is linked into the file, and its version."""
     if constants.find(b"nvcuda.dll\0") < 0:
         return False, ()
     if constants.rfind(cudart.ERROR_TEXT) < 0:
-        is_passed_on = constants.find(_DRIVERS_RUNTIME) >= 0
-        return is_passed_on, max(toolkit, (13, 0)) if is_passed_on else ()
+        if constants.find(_DRIVERS_RUNTIME) >= 0:
+            return True, max(toolkit, (13, 0))
+        return False, ()
     code = next(iter(file.sections(".text")), file.data)
     return True, cudart.version_in(code, 4 if toolkit else 256, by_msvc=True) or toolkit
 
 
-def _opened(name: str, constants: Window, linkage: Linkage) -> tuple[str, ...]:
-    """The math libraries whose names are among its constants, as LoadLibrary needs them to be."""
+def _opened_libraries(name: str, constants: Window, linkage: Linkage) -> tuple[str, ...]:
+    """Returns the libraries that the file may load with LoadLibrary, and does not link.
+
+    They are the math libraries that its constants name or, for cuDNN, zlib.
+    """
     if whole_library_of(name):
         # cuDNN 8.3 began to ask for zlib, and later releases have it built in.
         asks = name.lower() == "cudnn_cnn_infer64_8.dll" and constants.find(b"zlibwapi.dll") >= 0
-        is_loose = asks and "zlibwapi.dll" not in linkage.needed
-        return ("zlibwapi.dll",) if is_loose and constants.find(b"Mark Adler") < 0 else ()
+        is_unlinked = asks and "zlibwapi.dll" not in linkage.needed
+        return ("zlibwapi.dll",) if is_unlinked and constants.find(b"Mark Adler") < 0 else ()
     found = _OPENED.finditer(constants.buffer, constants.start, constants.start + constants.size)
     linked = [library_of(dll) for dll in linkage.needed]
     names = {match[0][:-1].decode() for match in found}
@@ -120,6 +136,7 @@ def _opened(name: str, constants: Window, linkage: Linkage) -> tuple[str, ...]:
 
 
 def _other_vendor(file: Pe, linkage: Linkage) -> str | None:
+    """Returns "AMD" or "Intel" if the file has that vendor's GPU code or links its runtime."""
     if file.sections(".hip_fatbin"):
         return "AMD"
     stems = (re.sub(r"(?<=sycl)[0-9]+|[_.].*", "", dll) for dll in linkage.needed)

@@ -32,6 +32,7 @@ class Segment(NamedTuple):
 
 
 def machine_name(data: Window) -> str:
+    """Returns the CPU architecture that an ELF header names, such as "x86_64"."""
     number = int.from_bytes(data.read(18, 2), "big" if data.read(5, 1) == b"\2" else "little")
     return _MACHINES.get(number, f"ELF machine {number}")
 
@@ -45,6 +46,8 @@ def is_64_bit_little_endian(data: Window) -> bool:
 
 
 class Elf:
+    """The header, segments and sections of an ELF file. Raises DamagedError for a broken one."""
+
     def __init__(self, data: Window) -> None:
         self.data = data
         header = data.unpack(_HEADER, 0, "the ELF header")
@@ -57,11 +60,11 @@ class Elf:
         self._table = self._section_table(header[6], header[11], header[12])
         self.section_names: Window | None = None
         if self._table.size and (index := header[13]):
-            index = self._row(0)[6] if index == _EXTENDED_INDEX else index
-            self.section_names = self._contents(self._row(index))
+            index = self._section_header(0)[6] if index == _EXTENDED_INDEX else index
+            self.section_names = self._contents(self._section_header(index))
 
     def sections(self, name: str) -> list[Window]:
-        """Every section of this name that has bytes in the file."""
+        """Returns every section of this name that has bytes in the file."""
         if self.section_names is None:
             return []
         wanted = name.encode() + b"\0"
@@ -85,16 +88,23 @@ class Elf:
         return any(not any(row) or (row[0] and names[row[0] : row[0] + 1] < b"\1") for row in rows)
 
     def asks_for_executable_stack(self) -> bool:
-        """On x86-64, a file that says nothing about its stack asks for one too."""
+        """Whether the loader would make the stack executable for this file.
+
+        On x86-64, it also does so for a file that says nothing about its stack.
+        """
         stack = next((s for s in self.segments if s.type == _PT_GNU_STACK), None)
         return bool(stack.flags & _PF_X) if stack else self.machine == _EM_X86_64
 
     def segment(self, kind: int) -> Window | None:
+        """Returns the bytes of the first non-empty segment of this type, or None."""
         found = next((s for s in self.segments if s.type == kind and s.size), None)
         return self.data.part(found.offset, found.size, "an ELF segment") if found else None
 
     def at_address(self, address: int, what: str) -> Window:
-        """From this load address to the end of its segment, and of those that continue it."""
+        """Returns the bytes from a load address to the end of its segment and any that continue it.
+
+        `what` names them in an error.
+        """
         loaded = [segment for segment in self.segments if segment.type == PT_LOAD]
         for segment in loaded:
             if 0 <= (inside := address - segment.address) < segment.size:
@@ -127,7 +137,7 @@ class Elf:
             raise DamagedError(f"corrupt: {_SECTION_TABLE} has an impossible size")
         return self.data.part(offset, count * row_size, _SECTION_TABLE)
 
-    def _row(self, index: int) -> tuple[int, ...]:
+    def _section_header(self, index: int) -> tuple[int, ...]:
         return self._table.unpack(_SECTION, index * _SECTION.size, _SECTION_TABLE)
 
     def _contents(self, row: tuple[int, ...]) -> Window:

@@ -46,12 +46,14 @@ class Payload(NamedTuple):
 
     @property
     def entry(self) -> FatbinEntry:
+        """The record of this entry, without its place in the file."""
         kind = _KINDS.get(self.kind, "other")
         suffix = next((letter for bit, letter in _SUFFIXES.items() if self.flags & bit), "")
         isa = (self.major, self.minor) if kind == "ptx" else ()
         return FatbinEntry(kind, Arch(self.arch, suffix), isa, self.compression)
 
-    def aimed_at(self, arch: Arch) -> "Payload":
+    def with_arch(self, arch: Arch) -> "Payload":
+        """Returns a copy whose header names this architecture."""
         bit = next((bit for bit, letter in _SUFFIXES.items() if letter == arch.suffix), 0)
         return self._replace(arch=arch.number, flags=self.flags & ~sum(_SUFFIXES) | bit)
 
@@ -60,7 +62,7 @@ Fatbin = list[Payload]
 
 
 def read_fatbins(data: Window) -> Iterator[Fatbin]:
-    """A run of fatbins with zeros between them, as in a section or a .fatbin file."""
+    """Yields each of a run of fatbins with zeros between them, as in a section or .fatbin file."""
     offset = 0
     end = data.start + data.size
     while found := _NOT_PADDING.search(data.buffer, data.start + offset, end):
@@ -69,11 +71,12 @@ def read_fatbins(data: Window) -> Iterator[Fatbin]:
 
 
 def fatbin_at(data: Window) -> Fatbin:
+    """Returns the fatbin at the start of `data`."""
     return _read_fatbin(data, 0)[0]
 
 
 def search_fatbins(data: Window) -> Iterator[Fatbin]:
-    """Fatbins that lie among other data, where the magic number may also occur by chance."""
+    """Yields the fatbins that lie among other data, where the magic number may occur by chance."""
     offset = data.find(MAGIC)
     while offset >= 0:
         try:
@@ -86,6 +89,7 @@ def search_fatbins(data: Window) -> Iterator[Fatbin]:
 
 
 def _read_fatbin(data: Window, offset: int) -> tuple[Fatbin, int]:
+    """Returns the fatbin at this offset, and the offset of its end."""
     magic, version, header_size, size = data.unpack(_HEADER, offset, "a fatbin header")
     if magic != MAGIC or header_size < _HEADER.size:
         raise DamagedError("corrupt: GPU code does not start with a fatbin header")
@@ -114,7 +118,7 @@ def unpacked_size(payload: Payload) -> int:
 
 
 def unpack(data: Window, payload: Payload, enough: int = MAX_UNPACKED) -> Window | None:
-    """The entry's own bytes, or None where they are scrambled or too large to look at.
+    """Returns the entry's decompressed bytes, or None if they are scrambled, zlib or too large.
 
     Where the compression allows it, unpacking stops after `enough` bytes.
     """
@@ -134,6 +138,7 @@ def unpack(data: Window, payload: Payload, enough: int = MAX_UNPACKED) -> Window
 
 
 def _unzstd(packed: bytes, size: int) -> bytes:
+    """Returns the first `size` decompressed bytes; empty if they are corrupt or fewer."""
     import zstandard
 
     # Piece by piece, so that memory follows what is really there, not what a header claims.
@@ -149,6 +154,7 @@ def _unzstd(packed: bytes, size: int) -> bytes:
 
 
 def _unlz4(packed: bytes, size: int) -> bytes:
+    """Returns a decompressed block of at most `size` bytes; empty if it is corrupt."""
     import lz4.block
 
     try:

@@ -27,7 +27,10 @@ Groups = dict[tuple[FatbinEntry, ...], list[Fatbin]]
 
 
 def group_fatbins(data: Window, *sources: Iterable[Fatbin]) -> Groups:
-    """In the order of the file. The fatbins of different sources had different compilers."""
+    """Returns the fatbins grouped by the entries that they offer, in the order of the file.
+
+    The fatbins of different `sources` may have had different compilers.
+    """
     by_header = defaultdict(list)
     for number, fatbins in enumerate(sources):
         for fatbin in fatbins:
@@ -48,23 +51,29 @@ def group_fatbins(data: Window, *sources: Iterable[Fatbin]) -> Groups:
 
 
 def _as_driver_reads(data: Window, fatbin: Fatbin) -> Fatbin:
-    """PTX is compiled for the target in its text, which its header need not repeat truly."""
+    """Returns the fatbin with each PTX entry's architecture taken from its text.
+
+    The driver goes by the text, and the header may say otherwise.
+    """
 
     def corrected(payload: Payload) -> Payload:
         is_cheap = payload.compression != "lz4" or unpacked_size(payload) < _SURELY_CODE
-        plain = unpack(data, payload, _PTX_HEAD) if payload.kind == _PTX and is_cheap else None
+        if payload.kind != _PTX or not is_cheap:
+            return payload
+        plain = unpack(data, payload, _PTX_HEAD)
         arch = ptx.target_of(plain) if plain else None
-        return payload.aimed_at(arch) if arch and arch != payload.entry.arch else payload
+        return payload.with_arch(arch) if arch and arch != payload.entry.arch else payload
 
     return list(map(corrected, fatbin))
 
 
 def summarise(data: Window, groups: Groups) -> tuple[CodeGroup, ...]:
+    """Returns a CodeGroup for each group of fatbins."""
     return tuple(_summary(data, entries, fatbins) for entries, fatbins in groups.items())
 
 
 def compiling_toolkit(data: Window, groups: Groups) -> Version:
-    """The newest CUDA release that one small cubin of each group names."""
+    """Returns the newest CUDA release that one small cubin of each group names."""
     of_each = (
         [p for f in fatbins for p in f[:2] if p.kind == _SASS] for fatbins in groups.values()
     )
@@ -77,22 +86,26 @@ def compiling_toolkit(data: Window, groups: Groups) -> Version:
 
 
 def kernel_names(data: Window, groups: Groups, wanted: Collection[CodeGroup]) -> list[str]:
+    """Returns the mangled names of the kernels in the `wanted` groups."""
     names: dict[str, None] = {}
     for group in wanted:
         for fatbin in groups.get(group.entries, ()):
-            names.update(dict.fromkeys(_names(data, _representative(fatbin)) or ()))
+            names.update(dict.fromkeys(_kernels_of(data, _representative(fatbin)) or ()))
     return list(names)
 
 
 def _summary(data: Window, entries: tuple[FatbinEntry, ...], fatbins: list[Fatbin]) -> CodeGroup:
-    """Open the smallest first. Once a larger one shows kernels, take the rest to have them too."""
+    """Returns a group's record: how many of its fatbins hold kernels, and a few kernels' names.
+
+    The smallest are opened first. Once a larger one shows kernels, the rest are taken to have some.
+    """
     payloads = sorted(map(_representative, fatbins), key=unpacked_size)
     with_kernels: list[Payload] = []
     sample: list[str] = []
     for position, payload in enumerate(payloads):
-        names = _names(data, payload, SAMPLE_SIZE, _CHEAP)
+        names = _kernels_of(data, payload, SAMPLE_SIZE, _CHEAP)
         if names == [] and (size := unpacked_size(payload)) > _CHEAP:
-            names = _names(data, payload, SAMPLE_SIZE) if size < _SURELY_CODE else None
+            names = _kernels_of(data, payload, SAMPLE_SIZE) if size < _SURELY_CODE else None
         if names == []:
             continue
         sample = names or sample
@@ -105,18 +118,24 @@ def _summary(data: Window, entries: tuple[FatbinEntry, ...], fatbins: list[Fatbi
 
 
 def _representative(fatbin: Fatbin) -> Payload:
-    """The newest architecture, since `#if __CUDA_ARCH__` leaves kernels out of older ones."""
+    """Returns the entry to look for kernels in, which is that of the newest architecture.
+
+    `#if __CUDA_ARCH__` leaves kernels out of older ones.
+    """
     return max(fatbin, key=lambda p: (p.kind in (_SASS, _PTX), p.arch, p.kind))
 
 
-def _names(
+def _kernels_of(
     data: Window, payload: Payload, most: int | None = None, enough: int = MAX_UNPACKED
 ) -> list[str] | None:
-    """None where the entry cannot be looked into."""
+    """Returns the names of an entry's kernels, or None if the entry cannot be looked into."""
     plain = unpack(data, payload, enough) if payload.kind in (_SASS, _PTX) else None
     if plain is None:
         return None
-    names = (ptx.kernel_names if payload.kind == _PTX else cubin.kernel_names)(plain, most)
+    if payload.kind == _PTX:
+        names, require_whole = ptx.kernel_names(plain, most), require_whole_ptx
+    else:
+        names, require_whole = cubin.kernel_names(plain, most), require_whole_elf
     if not names and unpacked_size(payload) <= enough:
-        (require_whole_ptx if payload.kind == _PTX else require_whole_elf)(plain)
+        require_whole(plain)
     return names

@@ -37,6 +37,8 @@ _PYTHON_API = ("Py", "_Py")
 
 
 class Dynamic:
+    """An ELF file's dynamic section, with its string, symbol and version tables."""
+
     def __init__(self, elf: Elf) -> None:
         self._elf = elf
         self._tags: dict[int, int] = {}
@@ -60,10 +62,11 @@ class Dynamic:
         return bool(self._tags.get(_FLAGS_1, 0) & _DF_1_PIE)
 
     def mentions(self, text: bytes) -> bool:
+        """Whether the dynamic string table contains these bytes."""
         return self.strings.find(text) >= 0
 
     def function(self, name: bytes) -> bytes:
-        """The code of an exported function; empty if there is none."""
+        """Returns the machine code of an exported function; empty if there is none."""
         offset = self.strings.find(name + b"\0")
         table = self._elf.section(".dynsym")
         if offset < 0 or table is None:
@@ -75,6 +78,7 @@ class Dynamic:
         return b""
 
     def linkage(self) -> Linkage:
+        """Returns the libraries, search paths and symbols that the file needs and offers."""
         wanted = self._version_needs()
         needs = defaultdict(list)
         for library, version, weak in wanted.values():
@@ -97,9 +101,11 @@ class Dynamic:
         )
 
     def _at(self, tag: int, what: str) -> Window:
+        """Returns the bytes at the address that a dynamic tag holds."""
         return self._elf.at_address(self._tags[tag], what)
 
     def _name(self, offset: int) -> str:
+        """Returns the string at this offset of the dynamic string table."""
         name = self.strings.string(offset)
         # Many rows may point at one long string.
         self._name_bytes += len(name)
@@ -108,10 +114,11 @@ class Dynamic:
         return name
 
     def _text(self, tag: int) -> str | None:
+        """Returns the string that a dynamic tag points to, or None without the tag."""
         return self._name(self._tags[tag]) if tag in self._tags else None
 
     def _version_needs(self) -> dict[int, tuple[str, str, bool]]:
-        """Library, version and weakness, by the index that symbols refer to."""
+        """Returns (library, version, is weak) for each needed version, by the index symbols use."""
         if _VERNEED not in self._tags:
             return {}
         table = self._at(_VERNEED, "the table of needed versions")
@@ -133,21 +140,23 @@ class Dynamic:
                 yield self._name(table.unpack(_WORD, at + first, "a symbol version")[0])
 
     def _exports(self) -> tuple[int, bytes]:
-        """How many leading symbols may be undefined, and the hashes of the exported ones."""
+        """Returns how many leading symbols may be undefined, and the exported ones' hashes."""
         what = "the symbol hash table"
         if _GNU_HASH in self._tags:
-            return _gnu_hash_chains(self._at(_GNU_HASH, what), self._symbols_by_section())
+            return _gnu_hash_chains(self._at(_GNU_HASH, what), self._dynsym_count())
         if _HASH not in self._tags:
             return 0, b""
         count = self._at(_HASH, what).unpack(_WORD, 4, what)[0]
         defined = (self._name(name) for name, _, section in self._symbols(count) if section)
         return count, array("I", map(gnu_hash, defined)).tobytes()
 
-    def _symbols_by_section(self) -> int:
+    def _dynsym_count(self) -> int:
+        """Returns the number of symbols in .dynsym; 0 if the section headers are stripped."""
         table = self._elf.section(".dynsym")
         return table.size // _SYMBOL.size if table else 0
 
     def _symbols(self, count: int) -> list[tuple[int, int, int]]:
+        """Returns (name offset, info, section index) for the first `count` symbols."""
         if _SYMTAB not in self._tags:
             return []
         return self._at(_SYMTAB, "the symbol table").table(_SYMBOL, 0, count, "the symbol table")
@@ -155,6 +164,10 @@ class Dynamic:
     def _imports(
         self, count: int, wanted: dict[int, tuple[str, str, bool]]
     ) -> tuple[SymbolImports, ...]:
+        """Returns the undefined global symbols among the first `count`, by library and version.
+
+        Those of Python and of the C and C++ runtimes are left out.
+        """
         symbols = self._symbols(count)
         indexes = array("H")
         if _VERSYM in self._tags:
@@ -175,7 +188,7 @@ class Dynamic:
 
 
 def _chain(table: Window, row: struct.Struct, at: int) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """Rows whose last field is the distance to the next one."""
+    """Yields the offset and fields of each row of a list whose last field leads to the next row."""
     for _ in range(_MAX_ROWS):
         fields = table.unpack(row, at, "a symbol version")
         yield at, fields
@@ -186,6 +199,7 @@ def _chain(table: Window, row: struct.Struct, at: int) -> Iterator[tuple[int, tu
 
 
 def _gnu_hash_chains(table: Window, symbols: int) -> tuple[int, bytes]:
+    """Returns the number of unhashed symbols, and the stored hashes of the exported ones."""
     what = "the symbol hash table"
     buckets, first, bloom_words = table.unpack(_GNU_HEADER, 0, what)
     buckets_at = _GNU_HEADER.size + 8 * bloom_words

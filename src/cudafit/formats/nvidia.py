@@ -7,15 +7,15 @@ from cudafit.formats.linkage import Dynamic
 from cudafit.model.binary import Linkage
 from cudafit.model.versions import Version
 
-_LARGEST_STUB = 2 << 20
+_MAX_STUB_SIZE = 2 << 20
 _STUB_TEXTS = (b"You are running using the stub version of", b"is a stub library that is attached")
 # The driver's stub says nothing: its hundreds of functions each return an error, and call nothing.
-_FEWEST_STUB_FUNCTIONS = 100
+_MIN_STUB_FUNCTIONS = 100
 _MAX_BYTES_PER_STUB_FUNCTION = 32
 
 _MATH = "libcu(?:blas|dnn|fft|rand|solver|sparse)"
 _OPENED = re.compile(rf"{_MATH}\.so\.[0-9]{{1,2}}(?=\0)".encode())
-_LONGEST_NAME = 24
+_MAX_NAME = 24
 # Each library reads its own settings, so their names are in it alone.
 _OWN_VARIABLES = (b"CUBLAS_LOGINFO_DBG", b"CUSPARSE_LOG_LEVEL", b"CUDNN_LOGDEST_DBG")
 
@@ -25,7 +25,8 @@ _CONSTANT = re.compile(rb"\x48(?:\x3d|\x81[\xf8-\xff]|\xc7(?:\x85|\x84\x24)....)
 
 
 def is_stub(elf: Elf, linkage: Linkage) -> bool:
-    if elf.data.size > _LARGEST_STUB or not (linkage.soname or "").startswith(("libcu", "libn")):
+    """Whether the file is one of NVIDIA's stubs, which only stand in for a library at link time."""
+    if elf.data.size > _MAX_STUB_SIZE or not (linkage.soname or "").startswith(("libcu", "libn")):
         return False
     if any(elf.data.find(text) >= 0 for text in _STUB_TEXTS):
         return True
@@ -33,7 +34,7 @@ def is_stub(elf: Elf, linkage: Linkage) -> bool:
     return (
         code is not None
         and not linkage.imports
-        and functions >= _FEWEST_STUB_FUNCTIONS
+        and functions >= _MIN_STUB_FUNCTIONS
         and code.size <= functions * _MAX_BYTES_PER_STUB_FUNCTION
         and elf.data.find(b"dlopen\0") < 0
     )
@@ -52,20 +53,26 @@ def bundles_math_library(elf: Elf, linkage: Linkage) -> bool:
 
 
 def opened_libraries(elf: Elf, linkage: Linkage) -> tuple[str, ...]:
-    """The math libraries whose sonames are among its constants, as dlopen needs them to be."""
+    """Returns the math libraries that the file may load with dlopen, and does not link.
+
+    They are those whose sonames are among its constants.
+    """
     constants, found = elf.section(".rodata"), set()
     if constants is None or is_math_library(linkage):
         return ()
     at = -1
     while (at := constants.find(b"libcu", at + 1)) >= 0:
-        if match := _OPENED.match(constants.read(at, _LONGEST_NAME)):
+        if match := _OPENED.match(constants.read(at, _MAX_NAME)):
             found.add(match[0].decode())
     linked = {re.split("[-.]", name)[0] for name in linkage.needed}
     return tuple(sorted(name for name in found if name.partition(".")[0] not in linked))
 
 
 def cudnn_release(dynamic: Dynamic, linkage: Linkage) -> Version:
-    """Each part compares the others' version with its own, in cudnnOpsVersionCheck and the like."""
+    """Returns the release of a part of cuDNN; empty for any other file, or if it is not found.
+
+    Each part compares the others' version with its own, in cudnnOpsVersionCheck and the like.
+    """
     if not (part := _CUDNN_PART.fullmatch(linkage.soname or "")):
         return ()
     code = dynamic.function(f"cudnn{part[1].title().replace('_', '')}VersionCheck".encode())

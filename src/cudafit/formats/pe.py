@@ -15,7 +15,7 @@ from cudafit.model.versions import Version
 MAGIC = b"MZ"
 
 _MACHINES = {0x8664: "x86_64", 0x14C: "i386", 0xAA64: "aarch64", 0x1C4: "arm"}
-_IS_DLL, _WIDE, _NARROW = 0x2000, 0x20B, 0x10B
+_IS_DLL, _PE32_PLUS, _PE32 = 0x2000, 0x20B, 0x10B
 _EXPORTS, _IMPORTS, _RESOURCES, _DELAYED, _DOT_NET = 0, 1, 2, 13, 14
 _VERSION_RESOURCE, _IS_FOLDER = 16, 1 << 31
 _FIXED_INFO = b"\xbd\x04\xef\xfe"
@@ -47,6 +47,8 @@ class Exports(NamedTuple):
 
 
 class Pe:
+    """The headers and tables of a PE file. Raises DamagedError for a broken one."""
+
     def __init__(self, data: Window) -> None:
         self.data = data
         if data.read(0, 2) != MAGIC:
@@ -54,17 +56,19 @@ class Pe:
         (at,) = data.unpack(_WORD, 0x3C, "the DOS header")
         fields = data.unpack(_HEADER, at, "the PE header")
         signature, machine, sections, optional_size, flags, magic, *linker = fields
-        if signature != b"PE\0\0" or magic not in (_WIDE, _NARROW):
+        if signature != b"PE\0\0" or magic not in (_PE32_PLUS, _PE32):
             raise DamagedError("corrupt: it has no PE header")
         self.arch = _MACHINES.get(machine, f"machine {machine:#x}")
         self.is_dll = bool(flags & _IS_DLL)
         self.linker: Version = tuple(linker)
-        self._pointer = struct.Struct("<Q" if magic == _WIDE else "<I")
+        if magic == _PE32_PLUS:
+            self._pointer, at_base, at_count = struct.Struct("<Q"), 24, 108
+        else:
+            self._pointer, at_base, at_count = struct.Struct("<I"), 28, 92
         optional = data.part(at + 24, optional_size, "the PE header")
-        self._base = optional.unpack(self._pointer, 24 if magic == _WIDE else 28, "the header")[0]
-        at_folders = 108 if magic == _WIDE else 92
-        rows = min(optional.unpack(_WORD, at_folders, "the PE header")[0], 16)
-        self._directories = dict(enumerate(optional.table(_PAIR, at_folders + 4, rows, "a table")))
+        self._base = optional.unpack(self._pointer, at_base, "the header")[0]
+        rows = min(optional.unpack(_WORD, at_count, "the PE header")[0], 16)
+        self._directories = dict(enumerate(optional.table(_PAIR, at_count + 4, rows, "a table")))
         table = data.table(_SECTION, at + 24 + optional_size, sections, "the section table")
         self._sections = [self._section(*row) for row in table]
         self._name_bytes = 0
@@ -79,33 +83,35 @@ class Pe:
         return bool(self._directory(_DOT_NET))
 
     def sections(self, *names: str) -> list[Window]:
-        """A section's name is cut to 8 letters."""
+        """Returns the sections with these names, which the format cuts to 8 letters."""
         cut = {name[:8] for name in names}
         return [section.data for section in self._sections if section.name in cut]
 
     def at_pointer(self, pointer: int, what: str) -> Window:
+        """Returns the bytes from an absolute address to the end of its section."""
         return self._at(pointer - self._base, what)
 
     def imported(self) -> Iterator[tuple[str, int]]:
-        """Each DLL, and the place of its `functions`."""
+        """Yields each imported DLL's name, and the address to pass to `functions`."""
         for names, name, addresses in self._rows(_IMPORTS, _IMPORT, "the import table"):
-            yield self._text(name), names or addresses
+            yield self._string(name), names or addresses
 
     def functions(self, address: int) -> list[str]:
-        """One that is asked for by its ordinal is named as in "#12"."""
+        """Returns the functions that are imported from one DLL. An ordinal is named as in "#12"."""
         table, size = self._at(address, "the import table"), self._pointer.size
         names: list[str] = []
         for row in range(_MAX_ROWS):
             (entry,) = table.unpack(self._pointer, row * size, "the import table")
             if not entry:
                 return names
-            names.append(f"#{entry & 0xFFFF}" if entry >> (8 * size - 1) else self._text(entry + 2))
+            is_ordinal = entry >> (8 * size - 1)
+            names.append(f"#{entry & 0xFFFF}" if is_ordinal else self._string(entry + 2))
         raise DamagedError("corrupt: its imports never end")
 
     def delayed(self) -> list[str]:
-        """The DLLs that are loaded only once a function of theirs is called."""
+        """Returns the DLLs that are loaded only once a function of theirs is called."""
         rows = self._rows(_DELAYED, _DELAY, "the table of delayed imports")
-        return [self._text(name if flags & 1 else name - self._base) for flags, name in rows]
+        return [self._string(name if flags & 1 else name - self._base) for flags, name in rows]
 
     def exports(self) -> Exports:
         if not (start := self._directory(_EXPORTS)):
@@ -120,15 +126,19 @@ class Pe:
         )
         names = self._strings(pointers)
         ordinals = [b"#%d" % number for number in compress(count(first), addresses)]
-        targets = {n: self._text(at) for n, at in enumerate(addresses) if start <= at < end}
+        targets = {n: self._string(at) for n, at in enumerate(addresses) if start <= at < end}
         forwards = {f"#{first + n}": target for n, target in targets.items()}
         if targets:
             for name, n in zip(names, indexes, strict=True):
-                forwards.update({name.decode(errors="replace"): targets[n]} if n in targets else {})
+                if n in targets:
+                    forwards[name.decode(errors="replace")] = targets[n]
         return Exports(names + ordinals, forwards)
 
     def file_version(self) -> Version:
-        """From its version resource. The loader does not mind damage there."""
+        """Returns the version in the version resource; empty if that is absent or damaged.
+
+        The loader does not mind damage there.
+        """
         try:
             root = self._at(self._directory(_RESOURCES), "a resource")
             at = 0
@@ -144,35 +154,40 @@ class Pe:
         return major, minor, build, last
 
     def _directory(self, number: int) -> int:
+        """Returns the address of a data directory; 0 if it is absent."""
         return int(self._directories.get(number, (0, 0))[0])
 
     def _rows(self, directory: int, layout: struct.Struct, what: str) -> Iterator[tuple[int, ...]]:
-        """Up to the one that names no DLL."""
-        table = self._at(address, what) if (address := self._directory(directory)) else None
+        """Yields the rows of an import directory, up to the one that names no DLL."""
+        if not (address := self._directory(directory)):
+            return
+        table = self._at(address, what)
         for row in count():
-            if not (table and (fields := table.unpack(layout, row * layout.size, what))[1]):
+            fields = table.unpack(layout, row * layout.size, what)
+            if not fields[1]:
                 return
             yield fields
 
-    def _holder(self, address: int, what: str) -> _Section:
+    def _section_at(self, address: int, what: str) -> _Section:
         for section in self._sections:
             if 0 <= address - section.address < section.data.size:
                 return section
         raise DamagedError(f"corrupt: {what} lies outside the file")
 
     def _at(self, address: int, what: str) -> Window:
-        section = self._holder(address, what)
+        """Returns the bytes from a relative address to the end of its section."""
+        section = self._section_at(address, what)
         offset = address - section.address
         return section.data.part(offset, section.data.size - offset, what)
 
-    def _text(self, address: int) -> str:
+    def _string(self, address: int) -> str:
         return self._strings((address,))[0].decode("utf-8", "replace")
 
     def _strings(self, addresses: tuple[int, ...]) -> list[bytes]:
-        """They lie in one section."""
+        """Returns the NUL-terminated strings at these addresses, which must lie in one section."""
         if not addresses:
             return []
-        section = self._holder(addresses[0], "a name")
+        section = self._section_at(addresses[0], "a name")
         buffer, start = section.data.buffer, section.data.start
         shift, limit, names = start - section.address, start + section.data.size, []
         for address in addresses:

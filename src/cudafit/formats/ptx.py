@@ -16,6 +16,7 @@ _HEADER_WITHIN = 1 << 16
 
 
 def read_header(data: Window) -> FatbinEntry:
+    """Returns the architecture and language version that PTX text declares."""
     match = _HEADER.search(_COMMENT.sub(b" ", data.read(0, _HEADER_WITHIN)))
     if not match:
         raise DamagedError("not PTX: it does not start with .version and .target")
@@ -25,11 +26,13 @@ def read_header(data: Window) -> FatbinEntry:
 
 
 def target_of(data: Window) -> Arch | None:
+    """Returns the architecture of the `.target` line, or None if the first 4 kB have none."""
     match = _HEADER.search(_COMMENT.sub(b" ", data.read(0, 4096)))
     return Arch(int(match[3]), match[4].decode()) if match else None
 
 
 def kernel_names(data: Window, most: int | None = None) -> list[str]:
+    """Returns the mangled names of the kernels in PTX text, up to `most` of them."""
     names = []
     for match in _KERNEL.finditer(data.buffer, data.start, data.start + data.size):
         names.append(match[1].decode())

@@ -6,7 +6,7 @@ from cudafit.formats import ar, elf, fatbin
 from cudafit.formats.window import Window
 from cudafit.model.errors import DamagedError
 
-_ANYTHING = re.compile(rb"[^\0]")
+_NONZERO = re.compile(rb"[^\0]")
 _CONTROL = re.compile(rb"[\x01-\x1f]")
 _OBJECT_NAME = re.compile(r".*\.o|/[0-9]+")
 _NOT_CODE = re.compile(rb'//[^\r\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"', re.DOTALL)
@@ -17,7 +17,7 @@ _PTX, _SASS = 1, 2
 
 
 def require_whole(name: str, data: Window) -> None:
-    """For a file that has been read without an error."""
+    """Raises DamagedError if a file that parsed without an error is cut short or partly zeros."""
     head = data.read(0, len(ar.MAGIC))
     if head.startswith(elf.MAGIC):
         require_whole_elf(data)
@@ -41,6 +41,7 @@ def require_whole(name: str, data: Window) -> None:
 
 
 def require_whole_elf(data: Window) -> None:
+    """Raises DamagedError if a part that an ELF file needs is zeros or garbled."""
     if not elf.is_64_bit_little_endian(data):
         return
     file = elf.Elf(data)
@@ -62,27 +63,32 @@ def require_whole_elf(data: Window) -> None:
 
 
 def require_whole_ptx(data: Window) -> None:
-    """Text, but for the NULs that end and pad it."""
+    """Raises DamagedError if PTX has NULs other than those that end and pad it."""
     end = data.find(b"\0")
     if end >= 0 and data.size - end > _MAX_PADDING:
         raise _zeroed("the PTX")
 
 
 def _require_last_entry(data: Window) -> None:
-    """A fatbin has no table at its end that would show the loss."""
-    for last in [payload for one in fatbin.read_fatbins(data) for payload in one][-1:]:
-        plain = fatbin.unpack(data, last) if last.kind in (_PTX, _SASS) else None
-        if plain and last.kind == _PTX:
-            require_whole_ptx(plain)
-        elif plain:
-            require_whole_elf(plain)
-        return
-    raise DamagedError("truncated or empty: the fatbin has no entries")
+    """Raises DamagedError unless a fatbin file has a last entry that is whole.
+
+    A fatbin has no table at its end that would show the loss.
+    """
+    payloads = [payload for one in fatbin.read_fatbins(data) for payload in one]
+    if not payloads:
+        raise DamagedError("truncated or empty: the fatbin has no entries")
+    last = payloads[-1]
+    plain = fatbin.unpack(data, last) if last.kind in (_PTX, _SASS) else None
+    if plain and last.kind == _PTX:
+        require_whole_ptx(plain)
+    elif plain:
+        require_whole_elf(plain)
 
 
 def _is_blank(data: Window) -> bool:
-    return not _ANYTHING.search(data.buffer, data.start, data.start + data.size)
+    return not _NONZERO.search(data.buffer, data.start, data.start + data.size)
 
 
 def _zeroed(what: str) -> DamagedError:
+    """Returns the error for a part of a file that is all zeros."""
     return DamagedError(f"corrupt: there are zeros in place of {what}, as after an unfinished copy")

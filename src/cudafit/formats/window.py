@@ -20,10 +20,12 @@ class Window:
         self.size = len(buffer) - start if size is None else size
 
     def part(self, offset: int, size: int, what: str) -> "Window":
+        """Returns a window on a range of this one. `what` names the range in an error."""
         self.require(offset, size, what)
         return Window(self.buffer, self.start + offset, size)
 
     def require(self, offset: int, size: int, what: str) -> None:
+        """Raises DamagedError, naming `what`, unless the range lies inside the window."""
         if offset < 0 or size < 0 or offset + size > self.size:
             raise DamagedError(f"truncated or corrupt: {what} runs past the end")
 
@@ -32,9 +34,11 @@ class Window:
         return layout.unpack_from(self.buffer, self.start + offset)
 
     def table(self, layout: struct.Struct, offset: int, rows: int, what: str) -> list[Any]:
+        """Returns the fields of `rows` consecutive records of this layout."""
         return list(layout.iter_unpack(self.part(offset, rows * layout.size, what).read()))
 
     def read(self, offset: int = 0, most: int | None = None) -> bytes:
+        """Returns the bytes from `offset`, up to `most` of them or to the window's end."""
         end = self.size if most is None else min(self.size, offset + most)
         return self.buffer[self.start + offset : self.start + end]
 
@@ -47,7 +51,7 @@ class Window:
         return found - self.start if found >= 0 else -1
 
     def string(self, offset: int, longest: int = 1 << 16) -> str:
-        """The NUL-terminated text at this offset."""
+        """Returns the NUL-terminated text at this offset."""
         begin = self.start + offset
         limit = min(self.start + self.size, begin + longest)
         end = self.buffer.find(b"\0", begin, limit) if 0 <= offset < self.size else -1

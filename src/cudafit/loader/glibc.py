@@ -7,7 +7,7 @@ from functools import cached_property
 from posixpath import basename, dirname, join
 
 from cudafit.files.tree import Tree
-from cudafit.formats.ld_cache import Cached, read_ld_cache
+from cudafit.formats.ld_cache import LdCacheEntry, read_ld_cache
 from cudafit.loader.search import Found, LibrarySearch, Loaded
 from cudafit.model.artifact import Place, PlaceKind
 from cudafit.model.binary import Binary
@@ -128,7 +128,7 @@ class GlibcSearch(LibrarySearch):
         return [tuned[level] for level in self._cpu_levels() if level in tuned] + plain
 
     @cached_property
-    def _cache(self) -> dict[str, list[Cached]]:
+    def _cache(self) -> dict[str, list[LdCacheEntry]]:
         # The loader, too, goes on without a cache that it cannot read.
         with suppress(DamagedError):
             return read_ld_cache(self.tree.data("/etc/ld.so.cache") or b"")
