@@ -1,1 +1,1 @@
-"""Which file a system's dynamic loader would pick, worked out without running anything."""
+"""Models of the dynamic loaders, which tell the file that each would pick without running it."""

@@ -15,11 +15,13 @@ from cudafit.model.errors import DamagedError
 from cudafit.model.target import Os
 
 _TOKEN = re.compile(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)\b)")
-_OWN = ("LD_", "GLIBC_TUNABLES")
+_LOADER_VARIABLES = ("LD_", "GLIBC_TUNABLES")
 _HWCAPS = "glibc-hwcaps"
 
 
 class GlibcSearch(LibrarySearch):
+    """The library search of glibc's ld.so, over a file tree."""
+
     os: Os = "linux"
 
     def __init__(
@@ -41,7 +43,11 @@ class GlibcSearch(LibrarySearch):
         self._expanded: dict[tuple[PlaceKind, str, str, str], list[Place]] = {}
 
     def own_variables(self) -> dict[str, str]:
-        return {name: value for name, value in self.variables.items() if name.startswith(_OWN)}
+        return {
+            name: value
+            for name, value in self.variables.items()
+            if name.startswith(_LOADER_VARIABLES)
+        }
 
     def preloads(self) -> Iterator[tuple[PlaceKind, str]]:
         for name in self.variables.get("LD_PRELOAD", "").replace(":", " ").split():
@@ -59,7 +65,8 @@ class GlibcSearch(LibrarySearch):
     def places(self, name: str, caller: Loaded | None, main: Loaded | None) -> Iterator[Place]:
         linkage = caller.found.binary.linkage if caller else None
         if caller and linkage and linkage.runpath is None:
-            for holder in dict.fromkeys([*caller.lineage(), *filter(None, [main])]):
+            holders = [*caller.lineage(), main] if main else caller.lineage()
+            for holder in dict.fromkeys(holders):
                 own = holder.found.binary.linkage
                 if own.rpath and own.runpath is None:
                     yield from self._expand(
@@ -84,15 +91,18 @@ class GlibcSearch(LibrarySearch):
             return None
         if self.tree.is_folder(join(place.folder, _HWCAPS)):
             for level in self._cpu_levels():
-                if found := self._taken(join(place.folder, _HWCAPS, level, name), place):
+                if found := self._candidate(join(place.folder, _HWCAPS, level, name), place):
                     return found
-        return self._taken(join(place.folder, name), place)
+        return self._candidate(join(place.folder, name), place)
 
     def at(self, path: str, kind: PlaceKind) -> Found | None:
-        return self._taken(path, Place(kind, dirname(path)))
+        return self._candidate(path, Place(kind, dirname(path)))
 
-    def _taken(self, path: str, place: Place) -> Found | None:
-        """A library for another CPU is passed over; any other bad file ends the search."""
+    def _candidate(self, path: str, place: Place) -> Found | None:
+        """Returns the file at this path, or None if it is absent or for another CPU.
+
+        Any other bad file is returned, since it ends the loader's search.
+        """
         real = self.tree.resolve(path)
         if real is None or self.tree.kind(real) != "file":
             return None
@@ -100,6 +110,7 @@ class GlibcSearch(LibrarySearch):
         return Found(path, real, binary, place) if binary.arch in (None, self.arch) else None
 
     def _expand(self, kind: PlaceKind, paths: str, origin: str, holder: str = "") -> list[Place]:
+        """Returns a place for each folder of a colon-separated search path."""
         key = (kind, paths, origin, holder)
         if key not in self._expanded:
             folders = (self._absolute(part, origin) for part in paths.split(":") if paths)
@@ -107,10 +118,12 @@ class GlibcSearch(LibrarySearch):
         return self._expanded[key]
 
     def _absolute(self, path: str, origin: str) -> str:
+        """Returns the path made absolute, with $ORIGIN, $LIB and $PLATFORM filled in."""
         values = {"ORIGIN": origin, "LIB": self._default_folders[0][1:], "PLATFORM": self.arch}
         return join(self._working_folder, _TOKEN.sub(lambda m: values[m[1] or m[2]], path))
 
     def _system_places(self, name: str, skip_defaults: bool) -> Iterator[Place]:
+        """Yields the folders that ld.so.cache gives for a library, and then the default ones."""
         defaults = self._default_folders
         below_defaults = tuple(folder + "/" for folder in defaults)
         for path in self._cached(name):
@@ -120,6 +133,7 @@ class GlibcSearch(LibrarySearch):
             yield from (Place(PlaceKind.DEFAULT, folder) for folder in defaults)
 
     def _cached(self, name: str) -> list[str]:
+        """Returns a library's paths in ld.so.cache, those tuned for this CPU first."""
         entries = self._cache.get(name, [])
         plain = [entry.path for entry in entries if not entry.needs_cpu_features]
         if len(plain) == len(entries):
@@ -143,4 +157,5 @@ class GlibcSearch(LibrarySearch):
 
 
 def _origin(loaded: Loaded | None) -> str:
+    """Returns the value of $ORIGIN for a loaded file."""
     return dirname(loaded.found.path) if loaded else "/"

@@ -13,10 +13,12 @@ Rescue = Callable[[str], Found | None]
 
 
 class Process:
+    """The libraries that a process has loaded, and the loading of more."""
+
     def __init__(
         self, search: LibrarySearch, program: str | None = None, rescue: Rescue | None = None
     ) -> None:
-        """With no program, it stands for whichever one will open the libraries."""
+        """Loads the program and the preloads. With no program, it stands for any program."""
         self.search = search
         self.main: Loaded | None = None
         self.preloaded: list[Loaded] = []
@@ -34,6 +36,7 @@ class Process:
         self._load_needs(pending, rescue)
 
     def fork(self) -> "Process":
+        """Returns a copy that can load more libraries without changing this process."""
         child = copy(self)
         child._by_name = dict(self._by_name)
         child._by_file = dict(self._by_file)
@@ -49,13 +52,14 @@ class Process:
     def open(
         self, name: str, caller: Loaded | None = None, rescue: Rescue | None = None
     ) -> Loaded | Miss:
-        """dlopen: by path or by name."""
+        """Loads a library and its dependencies as dlopen does, by path or by name."""
         pending: deque[Loaded] = deque()
         result = self._request(name, caller or self.main, pending, rescue)
         self._load_needs(pending, rescue)
         return result
 
     def _load_needs(self, pending: deque[Loaded], rescue: Rescue | None) -> None:
+        """Loads the dependencies of the pending libraries, breadth first."""
         while pending:
             loaded = pending.popleft()
             for name in loaded.found.binary.linkage.needed:
@@ -64,6 +68,7 @@ class Process:
     def _request(
         self, name: str, caller: Loaded | None, pending: deque[Loaded], rescue: Rescue | None
     ) -> Loaded | Miss:
+        """Returns the library for a name: one that is loaded already, or else one that is found."""
         key = self.search.key(name)
         if key in self._by_name:
             return self._by_name[key]
@@ -78,6 +83,7 @@ class Process:
         return loaded
 
     def _add(self, found: Found, parent: Loaded | None, pending: deque[Loaded]) -> Loaded:
+        """Returns a file's Loaded record. A new one is registered, and queued in `pending`."""
         if found.real not in self._by_file:
             loaded = self._by_file[found.real] = Loaded(found, parent)
             pending.append(loaded)
@@ -86,6 +92,7 @@ class Process:
         return self._by_file[found.real]
 
     def _find(self, name: str, caller: Loaded | None) -> Found | Miss:
+        """Returns the file that the search picks for a name, or the places that it tried."""
         if (path := self.search.path(name, caller)) is not None:
             kind = PlaceKind.PATH
             return self.search.at(path, kind) or Miss((Place(kind, dirname(path)),))

@@ -1,4 +1,4 @@
-"""What is asked of a system's loader: where it looks for a library, and what it takes there."""
+"""The interface of a system's loader, and the records of what it finds."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,6 +12,8 @@ from cudafit.model.target import Os
 
 
 class Found(NamedTuple):
+    """A file that the search picked, and where."""
+
     path: str
     """As the loader spells it."""
     real: str
@@ -22,11 +24,15 @@ class Found(NamedTuple):
 
 
 class Miss(NamedTuple):
+    """A search that found nothing."""
+
     tried: tuple[Place, ...]
 
 
 @dataclass(eq=False)
 class Loaded:
+    """A file in a process, with the outcome for each library that it needs."""
+
     found: Found
     parent: "Loaded | None"
     """Whose request first brought it in."""
@@ -37,6 +43,7 @@ class Loaded:
         return basename(self.found.path)
 
     def lineage(self) -> Iterator["Loaded"]:
+        """Yields this file, then the one that brought it in, and so on up."""
         link: Loaded | None = self
         while link:
             yield link
@@ -54,22 +61,22 @@ class LibrarySearch(Protocol):
     """If not, only the paths in the binaries themselves count."""
 
     def own_variables(self) -> dict[str, str]:
-        """Those of `variables` that steer it."""
+        """Returns those of `variables` that steer this loader."""
 
     def preloads(self) -> Iterator[tuple[PlaceKind, str]]:
-        """The libraries that it loads into every process."""
+        """Yields the libraries that it loads into every process, each with the reason."""
 
     def key(self, name: str) -> str | None:
-        """Requests with one key get one library. None if that depends on who asks."""
+        """Returns the key under which requests share one library; None if the caller matters."""
 
     def path(self, name: str, caller: Loaded | None) -> str | None:
-        """The file that a request names outright; None for a name that is searched for."""
+        """Returns the file that a request names outright; None for a name that is searched for."""
 
     def places(self, name: str, caller: Loaded | None, main: Loaded | None) -> Iterator[Place]:
-        """In the order of the search. `main` is the program."""
+        """Yields the places to look in, in the order of the search. `main` is the program."""
 
     def look(self, place: Place, name: str) -> Found | None:
-        """None if the search goes on."""
+        """Returns the library of this name in one place, or None if the search goes on."""
 
     def at(self, path: str, kind: PlaceKind) -> Found | None:
-        """None if the file is absent, or one that it passes over."""
+        """Returns the file at a path, or None if it is absent or the loader passes it over."""
