@@ -18,6 +18,8 @@ _GRACE = 1.0
 
 
 class ReportedGpu(Struct, frozen=True):
+    """A GPU as CUDA or NVML reports it. None is what the library did not say."""
+
     name: str | None = None
     capability: str | None = None
     index: int | None = None
@@ -41,7 +43,10 @@ class DriverAnswer(Struct, frozen=True):
 def ask(
     libraries: Iterable[DriverLibrary], environ: Mapping[str, str], seconds: float
 ) -> dict[DriverLibrary, DriverAnswer]:
-    """Ask all at once, so that one library's hang costs nothing of the other's answer."""
+    """Returns the answer of each of the driver's libraries, waiting at most `seconds`.
+
+    Each is asked in a process of its own, all at once, so that one's hang does not delay the other.
+    """
     deadline = time.monotonic() + seconds
     children = {
         library: subprocess.Popen(
@@ -61,6 +66,7 @@ def ask(
 
 
 def _collect(child: "subprocess.Popen[bytes]", deadline: float) -> DriverAnswer:
+    """Returns what a child process has answered by the deadline, and kills it if it is late."""
     try:
         return _parse(child.communicate(timeout=deadline - time.monotonic())[0], "crashed")
     except subprocess.TimeoutExpired:
@@ -73,6 +79,7 @@ def _collect(child: "subprocess.Popen[bytes]", deadline: float) -> DriverAnswer:
 
 
 def _parse(output: bytes, fate: str) -> DriverAnswer:
+    """Returns the answer in a child's JSON lines. `fate` says how it ended, if it ended early."""
     facts: dict[str, Any] = {"step": "starting Python", "devices": []}
     for line in output.splitlines():
         with suppress(msgspec.DecodeError, UnicodeDecodeError):  # the library may print too

@@ -15,11 +15,13 @@ _COMPUTE_MAJOR, _COMPUTE_MINOR = 75, 76
 
 
 def say(**facts: object) -> None:
+    """Prints these facts at once, as one JSON line."""
     # The leading newline ends whatever the library itself may have printed.
     os.write(1, f"\n{json.dumps(facts)}\n".encode())
 
 
 def ask_cuda() -> None:
+    """Prints libcuda's path, its CUDA version, the status of cuInit, and each GPU."""
     say(step="loading libcuda")
     try:
         cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
@@ -31,7 +33,8 @@ def ask_cuda() -> None:
         say(load_error=str(error))
         return
     say(step="cuInit")
-    say(status=(status := cuda.cuInit(0)), step="listing the GPUs")
+    status = cuda.cuInit(0)
+    say(status=status, step="listing the GPUs")
     count = ctypes.c_int()
     if status == 0 and cuda.cuDeviceGetCount(ctypes.byref(count)) == 0:
         for ordinal in range(count.value):
@@ -41,7 +44,7 @@ def ask_cuda() -> None:
 
 
 def _path_of(cuda: ctypes.CDLL) -> str | None:
-    """The file as the loader found it, before links are followed."""
+    """Returns the library's path as the loader found it, before links are followed."""
     if sys.platform == "win32":
         name, handle = ctypes.create_unicode_buffer(32768), ctypes.c_void_p(cuda._handle)
         ctypes.WinDLL("kernel32").GetModuleFileNameW(handle, name, len(name))
@@ -52,6 +55,7 @@ def _path_of(cuda: ctypes.CDLL) -> str | None:
 
 
 def _cuda_device(cuda: ctypes.CDLL, device: ctypes.c_int) -> dict[str, object]:
+    """Returns the name, PCI address, UUID and capability of a GPU, as far as CUDA tells them."""
     facts: dict[str, object] = {}
     text = ctypes.create_string_buffer(256)
     for key, function in (("name", "cuDeviceGetName"), ("pci_address", "cuDeviceGetPCIBusId")):
@@ -69,10 +73,14 @@ def _cuda_device(cuda: ctypes.CDLL, device: ctypes.c_int) -> dict[str, object]:
 
 
 def ask_nvml() -> None:
+    """Prints the status of nvmlInit, the driver's version, and each GPU."""
     import pynvml as nvml
 
     def optional(function: Callable[..., Any], *args: object) -> Any:
-        """WSL2, Jetson and old drivers answer only some questions."""
+        """Returns an NVML call's result, or None on an error.
+
+        WSL2, Jetson and old drivers answer only some calls.
+        """
         try:
             answer = function(*args)
         except nvml.NVMLError:
@@ -80,7 +88,9 @@ def ask_nvml() -> None:
         return answer.decode(errors="replace") if isinstance(answer, bytes) else answer
 
     def mig_instances(handle: object) -> list[str] | None:
-        if not (optional(nvml.nvmlDeviceGetMigMode, handle) or [0])[0]:
+        """Returns the UUIDs of a GPU's MIG instances, or None if MIG mode is off."""
+        modes = optional(nvml.nvmlDeviceGetMigMode, handle)  # the current one, and the pending one
+        if not modes or not modes[0]:
             return None
         slots = range(optional(nvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0)
         instances = (optional(nvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, n) for n in slots)

@@ -1,4 +1,4 @@
-"""From the TARGET flags to the machines that they name."""
+"""Turns the TARGET flags into the machines that they name."""
 
 import os
 from collections import Counter
@@ -25,11 +25,11 @@ def choose_targets(
     files: Sequence[str | os.PathLike[str] | Target] = (),
     all_nodes: bool = False,
 ) -> list[Target]:
-    """One target for each GPU, file and kind of node, or else this machine.
+    """Returns one target for each GPU, file and kind of node, or else this machine.
 
     The other values override. A cluster's nodes without a GPU come only with `all_nodes`.
     """
-    targets = [_described(name) for name in gpus]
+    targets = [_of_gpu_name(name) for name in gpus]
     for file in files:
         targets += [completed(file)] if isinstance(file, Target) else _read(file)
     if not all_nodes:
@@ -50,18 +50,24 @@ def choose_targets(
         if named == "windows" and glibc is not None:
             raise CudafitError("--glibc does not go with --os windows, which has no glibc")
         targets = [running(target, named) for target in targets]
-    return _distinct(targets)
+    return _with_distinct_names(targets)
 
 
 def running(target: Target, system: Os) -> Target:
-    """The same GPU and driver under that system, as with WSL2 and the Windows around it."""
+    """Returns the target with the same GPU and driver under another system.
+
+    WSL2 and the Windows around it are such a pair.
+    """
     if system == target.os:
         return target
     return replace(target, os=system, glibc=None if system == "windows" else target.glibc)
 
 
 def set_aside_gpuless(targets: Sequence[Target]) -> tuple[list[Target], tuple[str, ...]]:
-    """The targets to judge, and the nodes without a GPU, which nearly every cluster has."""
+    """Returns the targets to judge, and the names of the cluster's nodes that have no GPU.
+
+    If no target would be left, none is set aside.
+    """
     judged = [target for target in targets if target.gpus or not target.nodes]
     others = (name for t in targets if t.nodes and not t.gpus for name in t.nodes.names)
     return (judged, tuple(sorted(others))) if judged else (list(targets), ())
@@ -73,7 +79,8 @@ def _read(path: str | os.PathLike[str]) -> list[Target]:
     return read_targets(path)
 
 
-def _described(name: str) -> Target:
+def _of_gpu_name(name: str) -> Target:
+    """Returns a machine that has one GPU of this name, and no known driver."""
     model = identify(name)
     gpu = Gpu(name=model.name, capability=model.capability, kind=model.kind)
     system: Os = "windows" if os.name == "nt" and not model.arch else "linux"
@@ -81,35 +88,45 @@ def _described(name: str) -> Target:
 
 
 def _with_driver(targets: list[Target], text: str) -> list[Target]:
+    """Returns the targets with the driver that --driver names, or for Jetsons the release."""
     if all(map(_is_jetson, targets)):
-        return [_assumed(t, driver=None, cuda=values.jetson_cuda(text, t.gpus[0])) for t in targets]
+        return [
+            _assuming_driver(t, driver=None, cuda=values.jetson_cuda(text, t.gpus[0]))
+            for t in targets
+        ]
     # Beside cards, the number is the cards'; it says nothing about a Jetson's system.
     driver = values.driver_version(text)
-    return [t if _is_jetson(t) else _assumed(t, driver=driver, cuda=None) for t in targets]
+    return [t if _is_jetson(t) else _assuming_driver(t, driver=driver, cuda=None) for t in targets]
 
 
 def _is_jetson(target: Target) -> bool:
     return bool(target.gpus) and all(map(is_jetson, target.gpus))
 
 
-def _assumed(target: Target, *, driver: str | None, cuda: str | None) -> Target:
-    """The machine with that driver installed and working: what was seen of the old one goes."""
+def _assuming_driver(target: Target, *, driver: str | None, cuda: str | None) -> Target:
+    """Returns the machine with that driver working, and without what was seen of the old one."""
     probe = target.probe and replace(target.probe, kernel_module=None, state=None, l4t=None)
     return replace(target, driver=driver, cuda=cuda, probe=probe)
 
 
 def _with_processor(target: Target, cpu: str | None, arch: str | None) -> Target:
+    """Returns the target with --cpu and --arch applied. Raises an error if they do not fit."""
     wanted = None if arch is None else values.arch_name(arch)
-    name, family = (None, wanted or target.arch) if cpu is None else values.cpu_and_arch(cpu)
+    if cpu is None:
+        name, family = None, wanted or target.arch
+    else:
+        name, family = values.cpu_and_arch(cpu)
     if wanted not in (None, family):
         raise CudafitError(f"--cpu {name} is {family}, but --arch says {wanted}")
     if _is_jetson(target) and family != "aarch64":
         raise CudafitError(f"{target.name} is part of an aarch64 chip, and has no {family} CPU")
-    return replace(target, arch=family, cpu=name or (target.cpu if family == target.arch else None))
+    if not name and family == target.arch:
+        name = target.cpu
+    return replace(target, arch=family, cpu=name)
 
 
-def _distinct(targets: list[Target]) -> list[Target]:
-    """Findings refer to their target by name, so no two may share one."""
+def _with_distinct_names(targets: list[Target]) -> list[Target]:
+    """Returns the targets renamed so that no two share a name, by which findings refer to them."""
     drivers = Counter(name for name, _ in {(target.name, target.driver) for target in targets})
     taken: set[str] = set()
     named = []

@@ -14,12 +14,12 @@ from msgspec.structs import replace
 
 from cudafit.host import values
 from cudafit.host.node_labels import Labels, target_of_labels
-from cudafit.host.target_file import LARGEST, blamed, parse_target, read_target
+from cudafit.host.target_file import MAX_FILE_SIZE, errors_prefixed, parse_target, read_target
 from cudafit.model.errors import CudafitError
 from cudafit.model.target import Nodes, Target
 from cudafit.model.text import counted, decoded, printable
 
-_LARGEST_LIST = 1 << 30
+_MAX_LIST_SIZE = 1 << 30
 _FROM_KUBERNETES = re.compile(r'"(apiVersion|items)"\s*:|^apiVersion:', re.MULTILINE)
 _GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu(\.shared)?$|mig-[\w.+-]+$)")
 _UUID = re.compile(r"(GPU|MIG)-[0-9a-f-]+")
@@ -38,6 +38,8 @@ class _Status(Struct, gc=False):
 
 
 class _Object(Struct, gc=False):
+    """A Kubernetes node, or a list of nodes."""
+
     kind: str = ""
     metadata: _Metadata = msgspec.field(default_factory=_Metadata)
     status: _Status = msgspec.field(default_factory=_Status)
@@ -45,23 +47,29 @@ class _Object(Struct, gc=False):
 
 
 def read_targets(path: str | os.PathLike[str]) -> list[Target]:
-    """A target file, a folder of them, pasted text, or what `kubectl get nodes -o json` wrote."""
+    """Returns the targets at a path.
+
+    It may be a target file, a folder of them, pasted text, or what `kubectl get nodes -o json`
+    wrote.
+    """
     if os.path.isdir(path):
-        return _named(_of_folder(os.fspath(path)))
+        return _named_by_nodes(_of_folder(os.fspath(path)))
     # It may be a pipe, which can be read only once.
-    with blamed(os.fspath(path)), open(path, "rb", buffering=0) as raw:
+    with errors_prefixed(os.fspath(path)), open(path, "rb", buffering=0) as raw:
         data = b""
-        while len(data) <= LARGEST and (more := raw.read(LARGEST + 1 - len(data))):
+        while len(data) <= MAX_FILE_SIZE and (more := raw.read(MAX_FILE_SIZE + 1 - len(data))):
             data += more
         encoding = json.detect_encoding(data)
         if not _FROM_KUBERNETES.search(data.decode(encoding, "replace")):
             return [_one_machine(data, Path(path).stem)]
         whole = _with_rest(data, raw)
-        return _named(_of_list(whole if encoding == "utf-8" else whole.decode(encoding, "replace")))
+        listed = whole if encoding == "utf-8" else whole.decode(encoding, "replace")
+        return _named_by_nodes(_of_list(listed))
 
 
 def _one_machine(data: bytes, name: str) -> Target:
-    if len(data) > LARGEST or re.match(r'\s*(\{|\[\s*[\[\]{"])', text := decoded(data)):
+    """Returns the target in a target file, or in pasted text."""
+    if len(data) > MAX_FILE_SIZE or re.match(r'\s*(\{|\[\s*[\[\]{"])', text := decoded(data)):
         return parse_target(data, name)
     from cudafit.host.pasted import pasted_target
 
@@ -74,22 +82,25 @@ def _one_machine(data: bytes, name: str) -> Target:
 
 
 def _with_rest(start: bytes, file: Any) -> bytearray:
+    """Returns `start` followed by the rest of the file. Raises an error beyond the size limit."""
     data = bytearray(start)
-    while os.fstat(file.fileno()).st_size <= _LARGEST_LIST >= len(data):
-        if not (more := file.read(LARGEST)):
+    while max(os.fstat(file.fileno()).st_size, len(data)) <= _MAX_LIST_SIZE:
+        if not (more := file.read(MAX_FILE_SIZE)):
             return data
         data += more
-    raise CudafitError(f"a list of nodes has at most {_LARGEST_LIST >> 30} GiB")
+    raise CudafitError(f"a list of nodes has at most {_MAX_LIST_SIZE >> 30} GiB")
 
 
 def _of_list(data: bytearray | str) -> list[Target]:
+    """Returns one target for each kind of node in kubectl's JSON."""
     try:
         top = msgspec.json.decode(data, type=_Object)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise CudafitError(f"not what `kubectl get nodes -o json` writes ({error})") from None
     kinds: dict[tuple[Labels, bool], list[str]] = {}
     offers: dict[str, list[str]] = {}
-    for node in [top] if top.items is None else top.items:
+    nodes = [top] if top.items is None else top.items
+    for node in nodes:
         if node.kind not in ("Node", ""):
             raise CudafitError(f"it lists a {node.kind!r}, where nodes are needed")
         if not node.metadata.name:
@@ -104,14 +115,18 @@ def _of_list(data: bytearray | str) -> list[Target]:
     alike: dict[Target, list[str]] = {}
     for kind, names in kinds.items():
         alike.setdefault(target_of_labels(*kind), []).extend(names)
-    return [_offering(_standing_for(target, names), offers) for target, names in alike.items()]
+    return [
+        _with_resources(_standing_for(target, names), offers) for target, names in alike.items()
+    ]
 
 
 def _gpu_resources(amounts: dict[str, str]) -> list[str]:
+    """Returns the names of the NVIDIA GPU resources whose amount is not zero."""
     return [name for name, count in amounts.items() if count != "0" and _GPU_RESOURCE.match(name)]
 
 
-def _offering(target: Target, offers: dict[str, list[str]]) -> Target:
+def _with_resources(target: Target, offers: dict[str, list[str]]) -> Target:
+    """Returns the target with the GPU resources of its nodes. `offers` lists them by node."""
     assert target.nodes
     names: dict[str, list[str]] = {}
     for name in target.nodes.names:
@@ -122,16 +137,19 @@ def _offering(target: Target, offers: dict[str, list[str]]) -> Target:
 
 
 def _of_folder(folder: str) -> list[Target]:
-    """A node is named by its file, since a DaemonSet's pod has a host name of its own."""
+    """Returns one target for each kind of machine in a folder of target files.
+
+    A node is named by its file, since a DaemonSet's pod has a host name of its own.
+    """
     kinds: dict[bytes, list[str]] = {}
-    with blamed(folder):
+    with errors_prefixed(folder):
         for name in sorted(os.listdir(folder)):
             if name.lower().endswith(".json") and not name.startswith("."):
                 if not os.path.isfile(f"{folder}/{name}"):  # opening a pipe would wait for ever
                     raise CudafitError(f"{name}: not a regular file")
-                with blamed(name), open(f"{folder}/{name}", "rb", buffering=0) as file:
-                    size = min(os.fstat(file.fileno()).st_size, LARGEST + 1)
-                    kinds.setdefault(_likeness(file.read(size)), []).append(name)
+                with errors_prefixed(name), open(f"{folder}/{name}", "rb", buffering=0) as file:
+                    size = min(os.fstat(file.fileno()).st_size, MAX_FILE_SIZE + 1)
+                    kinds.setdefault(_grouping_key(file.read(size)), []).append(name)
         if not kinds:
             raise CudafitError("it holds no .json file; `cudafit host --json` writes one")
     firsts = (read_target(Path(folder, names[0])) for names in kinds.values())
@@ -141,8 +159,11 @@ def _of_folder(folder: str) -> list[Target]:
     ]
 
 
-def _likeness(data: bytes) -> bytes:
-    """A target file without what tells twins apart. An unusual file is like only itself."""
+def _grouping_key(data: bytes) -> bytes:
+    """Returns a key that is equal for the target files of like machines.
+
+    UUIDs, PCI addresses and the host name are left out. An unusual file is its own key.
+    """
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError, LookupError, TypeError):
         fields = _ANY_JSON.decode(data)
         for gpu in fields["gpus"]:
@@ -157,6 +178,10 @@ def _likeness(data: bytes) -> bytes:
 
 
 def _standing_for(target: Target, names: list[str]) -> Target:
+    """Returns the target as standing for these nodes.
+
+    For several, one node's identity is dropped.
+    """
     if len(names) > 1:
         gpus = tuple(replace(gpu, uuid=None, pci_address=None) for gpu in target.gpus)
         probe = target.probe and replace(target.probe, hostname=None)
@@ -166,11 +191,12 @@ def _standing_for(target: Target, names: list[str]) -> Target:
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:
+    """Returns the names sorted, and safe to print."""
     return tuple(sorted(name if name.isprintable() else printable(name) for name in names))
 
 
-def _named(targets: list[Target]) -> list[Target]:
-    """The largest group first."""
+def _named_by_nodes(targets: list[Target]) -> list[Target]:
+    """Returns the targets named as in "3 nodes with A100", the largest group first."""
     sizes = [(len(target.nodes.names) if target.nodes else 1, target) for target in targets]
     has_arches = len({target.arch for target in targets}) > 1
     named = []

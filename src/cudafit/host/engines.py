@@ -20,6 +20,7 @@ _LIBCUDA = re.compile(rf"/libcuda\.so\.({DRIVER_VERSION})$")
 
 
 def find_engines(system: MachineFiles) -> Engines:
+    """Returns the installed container engines, with NVIDIA's hook, runtime and CDI specs."""
     return Engines(
         programs=tuple(name for name in _PROGRAMS if is_installed(system, name)),
         hook=is_installed(system, HOOK),
@@ -29,11 +30,12 @@ def find_engines(system: MachineFiles) -> Engines:
 
 
 def is_installed(system: MachineFiles, program: str) -> bool:
+    """Whether the program is on the machine's PATH."""
     return shutil.which(program, path=system.environ.get("PATH", "")) is not None
 
 
 def cdi_specs(system: MachineFiles, folders: Iterable[str]) -> Iterator[CdiSpec]:
-    """Those that bring an NVIDIA driver, in the order in which engines let them win."""
+    """Yields the CDI specs that bring an NVIDIA driver, in the engines' order of precedence."""
     for folder in folders:
         for name in system.names_in(folder):
             path = f"{folder}/{name}"
@@ -50,15 +52,17 @@ def cdi_specs(system: MachineFiles, folders: Iterable[str]) -> Iterator[CdiSpec]
 
 
 def cdi_devices(system: MachineFiles, spec: CdiSpec) -> list[str]:
+    """Returns the names of the devices in a CDI spec."""
     return _values(system.text(spec.path), "name")
 
 
 def cdi_files(system: MachineFiles, spec: CdiSpec) -> list[str]:
+    """Returns the host's paths that a CDI spec brings into a container."""
     return _values(system.text(spec.path), "hostPath")
 
 
 def _values(text: str, key: str) -> list[str]:
-    """A key's values at any depth, which is all that is needed of a spec."""
+    """Returns the string values of a key, at any depth of a JSON or YAML spec."""
     found, seen = [], set()
     pending: list[tuple[object, object]] = [(None, _parsed(text))]
     while pending:
@@ -73,7 +77,7 @@ def _values(text: str, key: str) -> list[str]:
 
 @lru_cache(8)
 def _parsed(text: str) -> object:
-    """None for a broken spec, which engines pass over too."""
+    """Returns a parsed JSON or YAML spec, or None for a broken one, which engines pass over too."""
     with suppress(ValueError, RecursionError):
         return json.loads(text.removeprefix("\ufeff") or "null")
     import yaml
@@ -84,6 +88,7 @@ def _parsed(text: str) -> object:
 
 
 def _lost_runtime(system: MachineFiles) -> str | None:
+    """Returns the path of NVIDIA's runtime if Docker's settings name it and it is not there."""
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         path = json.loads(system.text(DOCKER_SETTINGS))["runtimes"]["nvidia"]["path"]
         is_there = system.has(path) if "/" in path else is_installed(system, path)

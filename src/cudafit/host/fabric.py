@@ -7,11 +7,14 @@ from cudafit.host.system import DRIVER_VERSION, MachineFiles
 from cudafit.model.target import Fabric
 
 _PROGRAM = "nv-fabricmanager"
-_NAME_OF_A_PROCESS = 15  # characters
+_MAX_PROCESS_NAME = 15  # characters
 
 
 def find_fabric(system: MachineFiles) -> Fabric | None:
-    """None without switches, and in a container, which sees neither the service nor its files."""
+    """Returns the state of Fabric Manager, or None on a machine without NVSwitch.
+
+    A container also gets None, since it sees neither the service nor its files.
+    """
     if not system.names_in("/proc/driver/nvidia-nvswitch/devices") or system.is_container():
         return None
     path = shutil.which(_PROGRAM, path=system.environ.get("PATH", ""))
@@ -20,5 +23,5 @@ def find_fabric(system: MachineFiles) -> Fabric | None:
     return Fabric(
         installed=path is not None,
         version=version[0] if version else None,
-        running=any(name.strip() == _PROGRAM[:_NAME_OF_A_PROCESS] for name in names),
+        running=any(name.strip() == _PROGRAM[:_MAX_PROCESS_NAME] for name in names),
     )

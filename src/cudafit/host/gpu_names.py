@@ -17,7 +17,7 @@ from cudafit.model.arch import Capability
 from cudafit.model.errors import CudafitError
 from cudafit.model.text import listing
 
-_LONGEST = 300
+_MAX_NAME = 300
 
 _LINES = {
     "geforce",
@@ -72,6 +72,8 @@ _ON_A_BOARD = re.compile(
 
 
 class _Parts(NamedTuple):
+    """A GPU's name cut into words that matter; see the top of this file."""
+
     core: str
     lines: frozenset[str]
     generations: frozenset[str]
@@ -79,9 +81,12 @@ class _Parts(NamedTuple):
 
 
 def identify(text: str) -> Model:
-    """The GPU that a user means. An unknown or ambiguous name is refused, with suggestions."""
-    if len(text) > _LONGEST:
-        raise CudafitError(f"a GPU's name has at most {_LONGEST} characters")
+    """Returns the GPU that a user means.
+
+    An unknown or ambiguous name raises an error with hints.
+    """
+    if len(text) > _MAX_NAME:
+        raise CudafitError(f"a GPU's name has at most {_MAX_NAME} characters")
     found = _candidates(text)
     if len({model.capability for model in found}) == 1:
         return found[0]
@@ -91,7 +96,10 @@ def identify(text: str) -> Model:
 
 
 def recognise(text: str) -> Model | None:
-    """The same for a name that a driver printed, where not knowing it is no mistake."""
+    """Returns the GPU of this name, or None where `identify` would raise an error.
+
+    It suits a name that a driver printed, where not knowing it is no mistake.
+    """
     try:
         return identify(text)
     except CudafitError:
@@ -99,7 +107,7 @@ def recognise(text: str) -> Model | None:
 
 
 def completions(typed: str) -> list[str]:
-    """Names without spaces, which need no quoting in any shell."""
+    """Returns the GPU names that start as typed. They have no spaces, so need no quoting."""
     spelled = {
         re.sub("^(geforce|tesla)-", "", model.name.lower().replace(" ", "-"))
         for model in gpus.models()
@@ -110,10 +118,12 @@ def completions(typed: str) -> list[str]:
 
 
 def _squeezed(text: str) -> str:
+    """Returns the text's letters and digits, in lower case."""
     return re.sub(r"[\W_]", "", text.lower())
 
 
 def _candidates(text: str) -> list[Model]:
+    """Returns every GPU that the text may mean."""
     text = " ".join(text.lower().split()).strip("\"'")
     if model := _by_capability(text) or _by_lspci(text):
         return [model]
@@ -125,7 +135,7 @@ def _candidates(text: str) -> list[Model]:
 
 
 def _by_start(start: str) -> list[Model]:
-    """nvidia-smi's table cuts a name short, in a word or after one."""
+    """Returns the GPUs whose names start so. nvidia-smi's table cuts names short."""
     typed = _squeezed(start).removeprefix("nvidia")
     names = ((model, _squeezed(model.name).removeprefix("nvidia")) for model in gpus.models())
     found = [model for model, name in names if name.startswith(typed)]
@@ -135,7 +145,10 @@ def _by_start(start: str) -> list[Model]:
     usual = min(counts, default=None)
     # The RTX 3050 A is the one Ada chip of its series, and runs the code of the others.
     is_settled = len(counts) == 1 or (
-        usual and max(counts).major == usual.major and counts[usual] == len(found) - 1 >= 8
+        usual
+        and max(counts).major == usual.major
+        and counts[usual] == len(found) - 1
+        and counts[usual] >= 8
     )
     if len(found) > 1 and is_settled:
         return [_anonymous(f"{start.upper()}...".replace("GEFORCE", "GeForce"), str(usual))]
@@ -143,13 +156,17 @@ def _by_start(start: str) -> list[Model]:
 
 
 def _by_board(text: str) -> list[Model]:
-    """A board maker wraps NVIDIA's name in words of its own."""
+    """Returns the GPUs that a board maker's name means, which wraps NVIDIA's in other words."""
     text = _DECORATION.sub(" ", text)
     names = {match[0] for match in _ON_A_BOARD.finditer(text)}
     return _by_name(names.pop()) if len(names) == 1 and _MAKERS.search(text) else []
 
 
 def _by_capability(text: str) -> Model | None:
+    """Returns a nameless GPU for text such as "sm_86" or "8.6"; None for other text.
+
+    Raises an error for a CUDA version, or an old capability that no GPU has.
+    """
     match = re.fullmatch(r"(sm|compute|cc)?[ _-]?([1-9][0-9]?)(\.?)([0-9])[af]?", text)
     if not match or not (match[1] or match[3]):
         return None
@@ -168,7 +185,7 @@ def _by_capability(text: str) -> Model | None:
 
 
 def _anonymous(name: str, capability: str) -> Model:
-    """A GPU known only by its chip has the traits that all products with that chip share."""
+    """Returns a GPU known only by its chip, with the traits that all its products share."""
     twins = [model for model in gpus.models() if model.capability == capability]
     kinds, arches = {model.kind for model in twins}, {model.arch for model in twins}
     chip = chips().get(Capability.parse(capability))
@@ -183,7 +200,10 @@ def _anonymous(name: str, capability: str) -> Model:
 
 
 def _by_lspci(text: str) -> Model | None:
-    """The id or chip code outranks the name beside it: one name may cover several chips."""
+    """Returns the GPU that a PCI id or chip code in the text means, or None.
+
+    These outrank the name beside them, since one name may cover several chips.
+    """
     if re.search(r"audio|usb|nvswitch|bridge", text):
         return None
     if device := re.search(r"(?:\b10de:|\bnvidia corporation device )([0-9a-f]{4})\b", text):
@@ -201,6 +221,7 @@ def _by_lspci(text: str) -> Model | None:
 
 
 def _by_name(text: str) -> list[Model]:
+    """Returns the GPUs that a product name means, also that of a virtual GPU."""
     text = text.lower().replace("_", "-")
     if found := _matching(_parts(text)):
         return found
@@ -236,6 +257,7 @@ def _generations() -> frozenset[str]:
 
 @cache
 def _by_core() -> dict[str, list[tuple[Model, _Parts]]]:
+    """Returns the known GPUs, each with the parts of its name, by the core of that name."""
     index = defaultdict(list)
     for model in gpus.models():
         parts = _parts(model.name)
@@ -244,7 +266,7 @@ def _by_core() -> dict[str, list[tuple[Model, _Parts]]]:
 
 
 def _matching(typed: _Parts) -> list[Model]:
-    """The best reading that there is: the very name, a shortened one, or a loosely branded one."""
+    """Returns the GPUs that match best: by the very name, a shortened one, or a loose brand."""
     # The laptop version of a Quadro M2000 is the M2000M, which has another chip.
     if typed.laptop and (found := _matching(typed._replace(core=f"{typed.core}m", laptop=False))):
         return found
@@ -263,6 +285,7 @@ def _matching(typed: _Parts) -> list[Model]:
 
 
 def _of_generation(model: Model, generations: frozenset[str]) -> bool:
+    """Whether the GPU is of the generation that was typed, or none was typed."""
     if not generations:
         return True
     chip = chips().get(Capability.parse(model.capability or ""))
@@ -270,6 +293,7 @@ def _of_generation(model: Model, generations: frozenset[str]) -> bool:
 
 
 def _choices(found: Sequence[Model]) -> str:
+    """Returns the words that offer the choices for an ambiguous name."""
     sms = [Capability.parse(model.capability or "").sm for model in found]
     if len({model.name for model in found}) == 1:
         return f"it was sold as {listing(sms)}; give one of those, or its line from lspci"
@@ -278,6 +302,7 @@ def _choices(found: Sequence[Model]) -> str:
 
 
 def _advice(text: str) -> str:
+    """Returns the hint for an unknown name."""
     if re.search(
         r"radeon|instinct|\b(amd|intel|arc|apple|tpu|gfx\w+|(mi|rx) ?\d+x?)\b", text, re.I
     ):
@@ -286,12 +311,13 @@ def _advice(text: str) -> str:
     if len(pieces) > 1 and all(map(recognise, pieces)):
         return "give one GPU at a time"
     otherwise = "a compute capability such as sm_86 works for any GPU"
-    if near := list(dict.fromkeys(_near(text))):
+    if near := list(dict.fromkeys(_similar_names(text))):
         return f"did you mean {listing(near[:4], last='or')}? Otherwise {otherwise}"
     return f'try a name such as "RTX 4090" or h100; {otherwise}'
 
 
-def _near(text: str) -> Iterator[str]:
+def _similar_names(text: str) -> Iterator[str]:
+    """Yields the names to suggest for an unknown one, the most alike first."""
     from difflib import SequenceMatcher, get_close_matches
 
     typed = _parts(text)

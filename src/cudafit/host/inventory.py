@@ -17,7 +17,10 @@ UNNAMED = "unidentified NVIDIA GPU"
 
 
 def driver_gpus(nvml: DriverAnswer, cuda: DriverAnswer) -> list[Gpu]:
-    """The GPUs that the driver offers. A container or a job may get only some of the machine's."""
+    """Returns the GPUs that NVML and CUDA report, merged.
+
+    A container or a job may get only some of the machine's.
+    """
     gpus = [_of_device(device) for device in nvml.devices]
     for device in cuda.devices:
         gpu = _of_device(device)
@@ -33,7 +36,7 @@ def driver_gpus(nvml: DriverAnswer, cuda: DriverAnswer) -> list[Gpu]:
 
 
 def bare_gpus(system: MachineFiles, pci: Sequence[PciDevice]) -> list[Gpu]:
-    """The GPUs that are there even if no library answers."""
+    """Returns the GPUs that the PCI bus, /proc or the device tree show, without any library."""
     gpus: dict[str, Gpu] = {}
     for card in (card for card in pci if card.vendor == NVIDIA):
         model = model_of_pci_id(card.device)
@@ -58,7 +61,10 @@ def bare_gpus(system: MachineFiles, pci: Sequence[PciDevice]) -> list[Gpu]:
 
 
 def with_capabilities(gpus: Sequence[Gpu], bare: Sequence[Gpu]) -> list[Gpu]:
-    """Drivers before 384 report no capability through NVML; the PCI id still tells it."""
+    """Returns the GPUs, with a missing capability taken from the `bare` GPU at that address.
+
+    Drivers before 384 report none through NVML, but the PCI id still tells it.
+    """
     by_address = {gpu.pci_address: gpu.capability for gpu in bare if gpu.pci_address}
     return [
         replace(g, capability=g.capability or by_address.get(g.pci_address or "")) for g in gpus
@@ -66,7 +72,10 @@ def with_capabilities(gpus: Sequence[Gpu], bare: Sequence[Gpu]) -> list[Gpu]:
 
 
 def with_visibility(gpus: Sequence[Gpu], cuda: DriverAnswer, system: MachineFiles) -> list[Gpu]:
-    """`cuda` is the answer under the user's own environment: where it is whole, it decides."""
+    """Returns the GPUs, each marked with whether CUDA programs see it.
+
+    `cuda` is the answer under the user's own variables. Where it is whole, it decides.
+    """
     if cuda.status == 0 and cuda.devices and not cuda.interrupted:
         visible = {_position(gpus, _of_device(device)) for device in cuda.devices}
     else:
@@ -77,9 +86,10 @@ def with_visibility(gpus: Sequence[Gpu], cuda: DriverAnswer, system: MachineFile
 def _of_device(device: ReportedGpu) -> Gpu:
     model = recognise(device.name) if device.name else None
     reported = re.fullmatch(r"[1-9][0-9]?\.[0-9]", device.capability or "")
+    known = model.capability if model else None
     return Gpu(
         name=printable(device.name or UNNAMED),
-        capability=reported[0] if reported else model and model.capability,
+        capability=reported[0] if reported else known,
         kind=model and model.kind,
         index=device.index,
         uuid=device.uuid,
@@ -90,6 +100,7 @@ def _of_device(device: ReportedGpu) -> Gpu:
 
 
 def _position(gpus: Sequence[Gpu], wanted: Gpu) -> int | None:
+    """Returns the position of the same GPU in the list, by PCI address or UUID, or None."""
     for field in ("pci_address", "uuid"):
         value = getattr(wanted, field)
         for position, gpu in enumerate(gpus):

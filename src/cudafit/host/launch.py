@@ -24,11 +24,19 @@ _CAPABILITY_MAJOR = 75
 
 
 def kernel_text(major: int) -> str:
-    """Old enough for every driver that has such a GPU, and not so old that the newest refuse it."""
-    return _PTX.format(*(("6.3", 75) if major >= 8 else ("6.0", 70) if major == 7 else ("4.0", 30)))
+    """Returns the test kernel's PTX for a GPU of this major capability.
+
+    It is old enough for every driver of such a GPU, and not so old that the newest refuse it.
+    """
+    if major >= 8:
+        return _PTX.format("6.3", 75)
+    if major == 7:
+        return _PTX.format("6.0", 70)
+    return _PTX.format("4.0", 30)
 
 
 def launch(image: bytes | None) -> int:
+    """Runs the kernel `answer` of the image, or the built-in one, and returns what it wrote."""
     cuda = ctypes.CDLL("libcuda.so.1")
 
     def call(name: str, *arguments: object) -> None:

@@ -34,7 +34,10 @@ _NOTE_IS_WITHIN = 1 << 20
 
 
 def on_search_path(system: MachineFiles, soname: str) -> str | None:
-    """A file that the loader may find. None is certain, and saves starting a process."""
+    """Returns a file that the loader may find for this soname.
+
+    None means that it surely finds none, which saves starting a process.
+    """
     preloaded = re.split("[: ]", system.environ.get("LD_PRELOAD", ""))
     listed = system.environ.get("LD_LIBRARY_PATH")
     folders = re.split("[:;]", listed) if listed else []
@@ -52,7 +55,7 @@ def on_search_path(system: MachineFiles, soname: str) -> str | None:
 def running_drivers_libcuda(
     system: MachineFiles, driver: str | None, besides: str | None
 ) -> str | None:
-    """A libcuda of the running driver, other than the one that the loader picks."""
+    """Returns a libcuda of the running driver, other than the file `besides`, or None."""
     for folder in (*DRIVER_FOLDERS, *DEFAULT_FOLDERS):
         path = system.path(f"{folder}/{LIBCUDA}")
         if not os.path.exists(path) or (
@@ -61,12 +64,14 @@ def running_drivers_libcuda(
             continue
         version = version_of(str(path))
         # WSL2's and Jetson's have no version in their name; neither has a stub, which is elsewhere.
-        if version == driver if version else folder in DRIVER_FOLDERS:
+        is_running = version == driver if version else folder in DRIVER_FOLDERS
+        if is_running:
             return f"{folder}/{LIBCUDA}"
     return None
 
 
 def version_of(path: str) -> str | None:
+    """Returns the driver version in the name of the file that this path leads to, or None."""
     found = re.search(rf"\.so\.({DRIVER_VERSION})$", os.path.realpath(path))
     return found[1] if found else None
 
@@ -77,13 +82,16 @@ def in_compat_folder(path: str) -> bool:
 
 
 def compat_branches(path: str) -> tuple[int, ...]:
-    """The kernel drivers named in .note.cuda.fwd_compatibility, which recent libcudas carry."""
+    """Returns the kernel driver branches that a forward-compatibility libcuda accepts.
+
+    Recent ones name them in .note.cuda.fwd_compatibility.
+    """
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             note = _COMPAT_NOTE.search(data[-_NOTE_IS_WITHIN:]) or _COMPAT_NOTE.search(data)
-            fields = (
-                {key.lower(): value for key, value in json.loads(note[1]).items()} if note else {}
-            )
+            if not note:
+                return ()
+            fields = {key.lower(): value for key, value in json.loads(note[1]).items()}
         return tuple(int(branch) for branch in fields.get("driver", ()))
     except (OSError, ValueError, TypeError):
         return ()

@@ -15,7 +15,10 @@ _AFTER = re.compile(r"(version|ver|branch|name|model|type|itecture)s?$")
 
 
 def refuse_misspelt(fields: dict[str, Any]) -> None:
-    """Only a field that is absent can have been meant, and `cudafit host` writes them all."""
+    """Raises an error if a key looks like a misspelt or misplaced field that a verdict needs.
+
+    Only a field that is absent can have been meant, and `cudafit host` writes them all.
+    """
     absent = [name for name in _OF_MACHINE if name not in fields]
     for key in fields:
         if key not in _OF_MACHINE and (meant := _meant(key, absent)):
@@ -33,6 +36,7 @@ def refuse_misspelt(fields: dict[str, Any]) -> None:
 
 
 def _meant(key: str, names: Iterable[str]) -> str | None:
+    """Returns the first of these field names that the key may be a slip for, or None."""
     whole = re.sub(r"[\W_]", "", key)[:100]
     stem = _AFTER.sub("", whole)
     readings = {whole, stem, _BEFORE.sub("", stem)}
@@ -40,6 +44,7 @@ def _meant(key: str, names: Iterable[str]) -> str | None:
 
 
 def _is_near(name: str, readings: Collection[str]) -> bool:
+    """Whether a reading is an anagram of the name, its start, or nearly the same."""
     return any(
         sorted(text) == sorted(name)
         or (len(text) > 2 and name.startswith(text))

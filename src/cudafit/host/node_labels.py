@@ -53,7 +53,7 @@ class Labels(_Fields):  # type: ignore[misc]
 
 
 def target_of_labels(labels: Labels, offers_gpu: bool) -> Target:
-    """For no node in particular."""
+    """Returns the target that a node's labels describe, without any node's name."""
     found: _Found = dict(zip(_KEYS, msgspec.structs.astuple(labels), strict=True))
     arch = _checked(values.arch_name, found[ARCH]) or printable(found[ARCH] or "x86_64")
     signs = (found[key] not in (None, "false") for key in (*_OF_THE_GPU, *_SIGNS_OF_A_GPU))
@@ -64,11 +64,10 @@ def target_of_labels(labels: Labels, offers_gpu: bool) -> Target:
     capability = _checked(
         lambda text: str(Capability.parse(text)), f"{found[MAJOR]}.{found[MINOR]}"
     )
-    gpu = Gpu(
-        name=model.name if model else product,
-        capability=capability or (model.capability if model else None),
-        kind=model.kind if model else None,
-    )
+    if model:
+        gpu = Gpu(name=model.name, capability=capability or model.capability, kind=model.kind)
+    else:
+        gpu = Gpu(name=product, capability=capability)
     driver, driver_keys = _version(found, _DRIVER)
     cuda, cuda_keys = _version(found, _CUDA)
     driver = _checked(values.driver_version, driver)
@@ -85,7 +84,7 @@ def target_of_labels(labels: Labels, offers_gpu: bool) -> Target:
 
 
 def _version(found: _Found, spellings: tuple[tuple[str, ...], ...]) -> tuple[str | None, list[str]]:
-    """The version, and every label that was asked on the way to it."""
+    """Returns the version in the first spelling that is there, and every label that was tried."""
     asked: list[str] = []
     for keys in spellings:
         asked += keys
@@ -95,7 +94,7 @@ def _version(found: _Found, spellings: tuple[tuple[str, ...], ...]) -> tuple[str
 
 
 def _checked(check: Callable[[str], str], text: str | None) -> str | None:
-    """A label that makes no sense is as good as missing."""
+    """Returns a label's checked value, or None if the label is missing or makes no sense."""
     with suppress(CudafitError):
         return check(text) if text else None
     return None

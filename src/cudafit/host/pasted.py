@@ -36,12 +36,15 @@ _BRAND = re.compile(r"(NVIDIA|Tesla|GeForce|Quadro|GRID|TITAN) ")
 
 
 def pasted_target(text: str) -> Target | None:
-    """None if the text lists no GPU. A name that settles no chip is an error."""
+    """Returns the machine that pasted text describes, or None if it lists no GPU.
+
+    A name that settles no chip is an error.
+    """
     lines = [line for line in pasted_lines(text) if line]
     rows = list(_csv_rows(lines))
     # The form that shows most GPUs counts. The table comes last, since it cuts names short.
-    forms = (_queried(rows), _listed(lines), _detailed(lines), _tabled(lines))
-    if not (gpus := max(forms, key=len) or _named_alone(lines)):
+    forms = (_from_query(rows), _from_list(lines), _from_details(lines), _from_table(lines))
+    if not (gpus := max(forms, key=len) or _from_bare_names(lines)):
         return None
     drivers = [*_found(_DRIVER, lines), *(row.get("driver_version", "") for row in rows)]
     if len(distinct := list(dict.fromkeys(filter(re.compile(_VERSION).fullmatch, drivers)))) > 1:
@@ -59,10 +62,12 @@ def pasted_target(text: str) -> Target | None:
 
 
 def _found(pattern: re.Pattern[str], lines: list[str]) -> Iterator[str]:
+    """Yields the pattern's first group from each line that it matches."""
     return (match[1] for match in map(pattern.search, lines) if match)
 
 
 def _identified(gpu: Gpu) -> Gpu:
+    """Returns the GPU with its capability. Raises an error if its name does not settle that."""
     try:
         capability = gpu.capability or identify(gpu.name).capability
     except CudafitError as error:
@@ -72,41 +77,48 @@ def _identified(gpu: Gpu) -> Gpu:
 
 
 def _numbered(matches: Iterator[re.Match[str] | None]) -> list[Gpu]:
-    """A report often shows the same list twice."""
+    """Returns a GPU for each distinct (index, name) match. A report often shows a list twice."""
     pairs = dict.fromkeys((int(match[1][:4]), match[2]) for match in matches if match)
     return [Gpu(name=name, index=index) for index, name in pairs]
 
 
-def _listed(lines: list[str]) -> list[Gpu]:
-    """Other programs start lines with `GPU 0:` too."""
+def _from_list(lines: list[str]) -> list[Gpu]:
+    """Returns the GPUs of `nvidia-smi -L` or collect_env.
+
+    Other programs print `GPU 0:` too, so a line needs a UUID, a brand or a known name.
+    """
     matches = filter(None, map(_LISTED.search, lines))
     return _numbered(m for m in matches if "(UUID" in m[0] or _BRAND.match(m[2]) or recognise(m[2]))
 
 
-def _tabled(lines: list[str]) -> list[Gpu]:
+def _from_table(lines: list[str]) -> list[Gpu]:
+    """Returns the GPUs in nvidia-smi's table. Raises an error for a row that is not understood."""
     if odd := next((line for line in lines if _BUS.match(line) and not _ROW.search(line)), None):
         raise _not_understood(odd)
     return _numbered(map(_ROW.search, lines))
 
 
-def _detailed(lines: list[str]) -> list[Gpu]:
-    """`nvidia-smi -q` also has a product name under a virtual GPU's licence."""
+def _from_details(lines: list[str]) -> list[Gpu]:
+    """Returns the GPUs of `nvidia-smi -q`, less the product name of a virtual GPU's licence."""
     names = (name for name in _found(_PRODUCT, lines) if not re.search("Virtual|vGaming", name))
     is_there = any(line.startswith("Attached GPUs") for line in lines)
     return [Gpu(name=name, index=index) for index, name in enumerate(names)] if is_there else []
 
 
-def _queried(rows: list[dict[str, str]]) -> list[Gpu]:
+def _from_query(rows: list[dict[str, str]]) -> list[Gpu]:
+    """Returns the GPUs in the rows of `nvidia-smi --query-gpu`."""
     gpus = []
     for row in rows:
-        capability = re.fullmatch(r"[0-9]{1,2}\.[0-9]", row.get("compute_cap", ""))
-        if name := row.get("name") or (capability and f"GPU {capability[0]}"):
-            gpus.append(Gpu(name=name, capability=capability[0] if capability else None))
+        name = row.get("name")
+        if capability := re.fullmatch(r"[0-9]{1,2}\.[0-9]", row.get("compute_cap", "")):
+            gpus.append(Gpu(name=name or f"GPU {capability[0]}", capability=capability[0]))
+        elif name:
+            gpus.append(Gpu(name=name))
     return gpus
 
 
-def _named_alone(lines: list[str]) -> list[Gpu]:
-    """A lone name may be prose, unless the text is little else."""
+def _from_bare_names(lines: list[str]) -> list[Gpu]:
+    """Returns the GPUs of a short text of bare names. In a longer one, a name may be prose."""
     rows = list(map(_cells, lines)) if len(lines) <= _MAX_BESIDE_NAMES else []
     if not any(_is_name(cell) for cells in rows for cell in cells):
         return []
@@ -138,7 +150,7 @@ def _csv_rows(lines: list[str]) -> Iterator[dict[str, str]]:
 
 
 def _cells(line: str) -> list[str]:
-    """A spreadsheet may have saved it with semicolons, tabs or quotation marks."""
+    """Returns a CSV line's cells. A spreadsheet may have used semicolons, tabs or quotes."""
     delimiter = max(",;\t", key=line.count)
     cells = next(csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True))
     return [cell.strip() for cell in cells]
@@ -162,8 +174,10 @@ def _looks_like_a_name(cell: str) -> bool:
 
 
 def _is_field(cell: str) -> bool:
+    """Whether a cell could be the name of a column of `nvidia-smi --query-gpu`."""
     return bool(re.fullmatch(r"[a-z_.]+( \[.*\])?", cell))
 
 
 def _is_name(cell: str) -> bool:
+    """Whether a cell is the name of a known GPU."""
     return _looks_like_a_name(cell) and bool(recognise(cell))

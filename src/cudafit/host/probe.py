@@ -33,7 +33,10 @@ _NVML_MISMATCH = 18
 def probe_machine(
     root: Path = Path("/"), environ: Mapping[str, str] = os.environ, seconds: float = TIME_LIMIT
 ) -> Target:
-    """`root` is where /proc, /sys, /dev and /etc are read; libraries load as `environ` has it."""
+    """Returns this machine as a target: its GPUs, driver, glibc and CPU.
+
+    `root` is where /proc, /sys, /dev and /etc are read. Libraries load as `environ` has it.
+    """
     if os.name == "nt":
         from cudafit.host.windows import probe_windows
 
@@ -45,10 +48,10 @@ def probe_machine(
     found = libraries.on_search_path(system, libraries.LIBCUDA)
     nvml, masked, cuda = _ask_driver(system, found is not None, seconds)
     pci, kernel, wsl = system.pci_gpus(), system.kernel_module(), system.is_wsl()
-    running = kernel or _version(nvml.driver)
+    running = kernel or _valid_driver_version(nvml.driver)
     state = _state(system, found, running, nvml, cuda, pci)
     gpus = _gpus(system, pci, nvml, cuda, masked)
-    if not gpus and _betrays_hardware(system, running, state):
+    if not gpus and _has_signs_of_gpu(system, running, state):
         gpus = inventory.with_visibility([Gpu(name=inventory.UNNAMED)], masked, system)
     jetson = bool(gpus) and all(map(is_jetson, gpus))
     l4t = system.l4t()
@@ -67,12 +70,14 @@ def probe_machine(
         other_gpus=_other_gpus(pci, gpus),
         fabric=find_fabric(system),
     )
+    cuda_version = _reported_cuda(cuda, state) if gpus else None
+    if not cuda_version and jetson:
+        cuda_version = _cuda_of_l4t(l4t)
     return Target(
         name=label(gpus) or THIS_MACHINE,
         gpus=tuple(gpus),
         driver=None if jetson else running or installed,
-        cuda=(_reported_cuda(cuda, state) if gpus else None)
-        or _cuda_of_l4t(l4t if jetson else None),
+        cuda=cuda_version,
         glibc=_glibc(),
         cpu=_cpu(),
         arch=platform.machine(),
@@ -84,7 +89,7 @@ def probe_machine(
 def _ask_driver(
     system: MachineFiles, has_cuda: bool, seconds: float
 ) -> tuple[DriverAnswer, DriverAnswer, DriverAnswer]:
-    """NVML's answer, then CUDA's as programs get it, then CUDA's with no GPU masked."""
+    """Returns NVML's answer, CUDA's as programs get it, and CUDA's with no GPU masked."""
     present: list[DriverLibrary] = ["cuda"] if has_cuda else []
     if libraries.on_search_path(system, libraries.LIBNVML):
         present.append("nvml")
@@ -103,6 +108,7 @@ def _gpus(
     cuda: DriverAnswer,
     masked: DriverAnswer,
 ) -> list[Gpu]:
+    """Returns the GPUs that the driver or else the kernel reports, marked as visible or not."""
     bare = inventory.bare_gpus(system, pci)
     gpus = inventory.with_capabilities(inventory.driver_gpus(nvml, cuda), bare) or bare
     if cuda.status == 0 and masked.status != 0:
@@ -118,19 +124,24 @@ def _state(
     cuda: DriverAnswer,
     pci: Sequence[PciDevice],
 ) -> DriverState:
+    """Returns how the driver behaved.
+
+    `found` is the libcuda on the search path, and `running` the kernel module's version.
+    """
     path = cuda.path or found
     version = libraries.version_of(path) if path else None
     # The container runtime may mount a compat library where the driver's own would be.
     ahead = bool(version and running and parse_version(version) > parse_version(running))
     compat = path is not None and (libraries.in_compat_folder(path) or (ahead and nvml.status == 0))
     holders = {card.driver for card in pci if card.vendor == NVIDIA}
+    other_libcuda = None
+    if cuda.status != 0:
+        other_libcuda = libraries.running_drivers_libcuda(system, running, path)
     return DriverState(
         libcuda=path and printable(path),
         libcuda_version=version,
         load_error=cuda.load_error and printable(cuda.load_error),
-        other_libcuda=None
-        if cuda.status == 0
-        else libraries.running_drivers_libcuda(system, running, path),
+        other_libcuda=other_libcuda,
         compat=compat,
         compat_branches=libraries.compat_branches(path) if path and compat else (),
         cuda_status=cuda.status,
@@ -142,8 +153,8 @@ def _state(
     )
 
 
-def _betrays_hardware(system: MachineFiles, running: str | None, state: DriverState) -> bool:
-    """Signs of a GPU that nothing can name, as in a sandbox without /sys."""
+def _has_signs_of_gpu(system: MachineFiles, running: str | None, state: DriverState) -> bool:
+    """Whether anything shows a GPU that cannot be named, as in a sandbox without /sys."""
     return (
         running is not None
         or state.cuda_status in (0, *_NEEDS_A_KERNEL_MODULE)
@@ -155,6 +166,7 @@ def _betrays_hardware(system: MachineFiles, running: str | None, state: DriverSt
 
 
 def _other_gpus(pci: Sequence[PciDevice], gpus: Sequence[Gpu]) -> tuple[str, ...]:
+    """Returns the names of the cards that are not judged: other vendors', and unlisted ones."""
     judged = {gpu.pci_address for gpu in gpus}
     return tuple(
         model_of_pci_id(card.device).name if card.vendor == NVIDIA else card.foreign_name
@@ -164,17 +176,20 @@ def _other_gpus(pci: Sequence[PciDevice], gpus: Sequence[Gpu]) -> tuple[str, ...
 
 
 def _reported_cuda(cuda: DriverAnswer, state: DriverState) -> str | None:
+    """Returns the CUDA version that libcuda reports, unless it is a stub or a failed compat."""
     if not cuda.cuda or (state.compat and cuda.status != 0) or cuda.status == _STUB_LIBRARY:
         return None
     return f"{cuda.cuda // 1000}.{cuda.cuda % 1000 // 10}"
 
 
 def _cuda_of_l4t(l4t: str | None) -> str | None:
+    """Returns the CUDA version that comes with a Jetson's release of Linux."""
     release = jetson_release(parse_version(l4t)) if l4t else None
     return release.cuda if release else None
 
 
-def _version(text: str | None) -> str | None:
+def _valid_driver_version(text: str | None) -> str | None:
+    """Returns the text if it is a driver's version, else None."""
     return text if text and re.fullmatch(DRIVER_VERSION, text) else None
 
 

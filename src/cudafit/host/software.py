@@ -15,9 +15,9 @@ from cudafit.model.versions import dotted
 
 
 def find_compilers(environ: Mapping[str, str] = os.environ) -> list[Software]:
-    """The nvcc on the path, and the one that builds pick through CUDA_HOME, if it is another.
+    """Returns the nvcc on the path, and the one that builds pick through CUDA_HOME, if another.
 
-    On Windows, also the other toolkits and Microsoft's compilers.
+    On Windows, it also returns the other toolkits and Microsoft's compilers.
     """
     home = environ.get("CUDA_HOME") or environ.get("CUDA_PATH")
     on_path = shutil.which("nvcc", path=environ.get("PATH", ""))
@@ -38,7 +38,7 @@ def find_compilers(environ: Mapping[str, str] = os.environ) -> list[Software]:
 
 
 def ask_version(path: str, pattern: str) -> re.Match[str] | None:
-    """Search what the program prints for --version."""
+    """Runs the program with --version, and returns the pattern's match in what it prints."""
     try:
         done = subprocess.run(
             [path, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=10
@@ -49,6 +49,7 @@ def ask_version(path: str, pattern: str) -> re.Match[str] | None:
 
 
 def ask_nvcc(path: str) -> Software | None:
+    """Returns the version and CUDA release of this nvcc, or None if it does not answer."""
     found = ask_version(path, r"release (\d+\.\d+), V([\d.]+)")
     if not found:
         return None
@@ -56,7 +57,10 @@ def ask_nvcc(path: str) -> Software | None:
 
 
 def find_frameworks(site_dirs: Iterable[Path]) -> list[Software]:
-    """Where a name is installed twice, the earlier folder wins, as it does for `import`."""
+    """Returns the installed frameworks, each with the CUDA that it was built for.
+
+    Where a name is installed twice, the earlier folder wins, as it does for `import`.
+    """
     found: dict[str, Software] = {}
     for site in site_dirs:
         for framework in _frameworks_in(site):
@@ -65,6 +69,7 @@ def find_frameworks(site_dirs: Iterable[Path]) -> list[Software]:
 
 
 def _frameworks_in(site: Path) -> Iterator[Software]:
+    """Yields the frameworks in one site folder, with the CUDA that a file or their name tells."""
     stems = (printable(folder.stem).partition("-") for folder in sorted(site.glob("*.dist-info")))
     installed = {name.lower().replace("_", "-"): version for name, _, version in stems}
     path = printable(str(site))

@@ -22,6 +22,7 @@ class PciDevice(NamedTuple):
 
     @property
     def foreign_name(self) -> str:
+        """The name to show for another vendor's card."""
         return f"{_OTHER_VENDORS[self.vendor]} GPU ({self.vendor:04x}:{self.device:04x})"
 
 
@@ -39,19 +40,21 @@ class MachineFiles:
         return os.path.exists(self.path(name))
 
     def text(self, name: str) -> str:
-        """Empty where the file is absent or closed to us, as much of /proc is in a container."""
+        """Returns a file's text; empty if it is absent or unreadable, as in a container's /proc."""
         try:
             return self.path(name).read_text("utf-8", errors="replace")
         except OSError:
             return ""
 
     def names_in(self, folder: str) -> list[str]:
+        """Returns the sorted names in a folder; empty if it cannot be listed."""
         try:
             return sorted(os.listdir(self.path(folder)))
         except OSError:
             return []
 
     def kernel_module(self) -> str | None:
+        """Returns the version of NVIDIA's loaded kernel module, or None."""
         banner = self.text("/proc/driver/nvidia/version").partition("\n")[0]
         found = re.search(
             rf"\b{DRIVER_VERSION}\b", f"{banner} {self.text('/sys/module/nvidia/version')}"
@@ -59,6 +62,7 @@ class MachineFiles:
         return found[0] if found else None
 
     def pci_gpus(self) -> list[PciDevice]:
+        """Returns the NVIDIA, AMD and Intel GPUs on the PCI bus."""
         gpus = []
         for address in self.names_in("/sys/bus/pci/devices"):
             folder = f"/sys/bus/pci/devices/{address}"
@@ -77,7 +81,7 @@ class MachineFiles:
         return gpus
 
     def driver_gpus(self) -> dict[str, dict[str, str]]:
-        """The kernel module's own account of each GPU, by PCI address."""
+        """Returns the fields that the kernel module reports for each GPU, by PCI address."""
         folder = "/proc/driver/nvidia/gpus"
         return {
             address: dict(
@@ -87,6 +91,7 @@ class MachineFiles:
         }
 
     def device_files(self) -> Literal["usable", "missing", "denied"]:
+        """Returns whether the driver's device files are usable, missing or denied to this user."""
         nodes = self.names_in("/dev")
         needed = [node for node in nodes if node in ("dxg", "nvmap")]  # WSL2, Jetson
         if not needed:
@@ -98,8 +103,11 @@ class MachineFiles:
         )
 
     def missing_devices(self) -> tuple[str, ...]:
+        """Returns the device files that CUDA needs and /dev lacks."""
         nodes = [re.sub(r"^nvidia\d+$", "nvidiaN", node) for node in self.names_in("/dev")]
-        needed = () if {"dxg", "nvmap"} & set(nodes) else ("nvidiactl", "nvidiaN", "nvidia-uvm")
+        if "dxg" in nodes or "nvmap" in nodes:  # WSL2, Jetson
+            return ()
+        needed = ("nvidiactl", "nvidiaN", "nvidia-uvm")
         return tuple(f"/dev/{node}" for node in needed if node not in nodes)
 
     def is_wsl(self) -> bool:
@@ -120,20 +128,23 @@ class MachineFiles:
         )
 
     def distribution(self) -> tuple[str, ...]:
+        """Returns the words of ID and then of ID_LIKE, from os-release."""
         release = self.text("/etc/os-release") or self.text("/usr/lib/os-release")
         fields = dict(re.findall(r"""(?m)^(ID|ID_LIKE)=["']?([\w .-]*)""", release))
         return tuple(f"{fields.get('ID', '')} {fields.get('ID_LIKE', '')}".split())
 
     def l4t(self) -> str | None:
+        """Returns a Jetson's release of Linux, such as "36.4.3", or None."""
         found = re.search(
             r"R(\d+) \(release\), REVISION: (\d+(\.\d+)?)", self.text("/etc/nv_tegra_release")
         )
         return f"{found[1]}.{found[2]}" if found else None
 
     def tegra_gpu(self) -> str | None:
-        """The Jetson that the device tree describes."""
+        """Returns the name of the Jetson that the device tree describes, or None."""
         chips = re.findall(r"nvidia,(tegra\d+)", self.text("/proc/device-tree/compatible"))
         return gpu_of_tegra(chips[0]) if chips else None
 
     def board(self) -> str:
+        """Returns the board's name from the device tree; empty if there is none."""
         return self.text("/proc/device-tree/model").strip("\0\n ")

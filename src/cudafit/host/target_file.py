@@ -21,15 +21,19 @@ from cudafit.model.text import printable
 
 SCHEMA = 1
 THIS_MACHINE = "this machine"
-LARGEST = 1 << 20
+MAX_FILE_SIZE = 1 << 20
 
 
 def read_target(path: str | os.PathLike[str]) -> Target:
-    with blamed(os.fspath(path)), open(path, "rb") as file:
-        return parse_target(file.read(LARGEST + 1), Path(path).stem)
+    with errors_prefixed(os.fspath(path)), open(path, "rb") as file:
+        return parse_target(file.read(MAX_FILE_SIZE + 1), Path(path).stem)
 
 
 def parse_target(data: bytes, fallback_name: str) -> Target:
+    """Returns the checked target in a file's bytes.
+
+    One with no name is named by its GPUs, or else `fallback_name`.
+    """
     target = _convert(_decoded(data))
     if target.name in ("", THIS_MACHINE):
         target = replace(target, name=values.label(target.gpus) or fallback_name)
@@ -37,8 +41,8 @@ def parse_target(data: bytes, fallback_name: str) -> Target:
 
 
 def completed(target: Target) -> Target:
-    """Check a Target built in code as its file would be checked, and fill in the same gaps."""
-    with blamed("target"):
+    """Returns a Target that was built in code, checked and filled in as a file's would be."""
+    with errors_prefixed("target"):
         fields = msgspec.to_builtins(target)
         if target.probe is None and target.arch == Target().arch:
             del fields["arch"]
@@ -47,7 +51,8 @@ def completed(target: Target) -> Target:
 
 
 @contextmanager
-def blamed(place: str) -> Iterator[None]:
+def errors_prefixed(place: str) -> Iterator[None]:
+    """Turns errors inside the block into a CudafitError whose message starts with `place`."""
     try:
         yield
     except CudafitError as error:
@@ -57,7 +62,8 @@ def blamed(place: str) -> Iterator[None]:
 
 
 def _decoded(data: bytes) -> Any:
-    if len(data) > LARGEST:
+    """Returns the parsed JSON of a target file, with numbers kept as text."""
+    if len(data) > MAX_FILE_SIZE:
         raise CudafitError("a target file has at most 1 MB")
     try:
         # Numbers stay text, since 2.30 is not 2.3.
@@ -67,6 +73,7 @@ def _decoded(data: bytes) -> Any:
 
 
 def _tidied(value: Any) -> Any:
+    """Returns a JSON value with its keys in lower case, and its strings safe to print."""
     if isinstance(value, dict):
         return {key.strip().lower(): _tidied(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -75,6 +82,7 @@ def _tidied(value: Any) -> Any:
 
 
 def _convert(fields: Any) -> Target:
+    """Returns the checked Target that these JSON fields describe."""
     if not isinstance(fields, dict):
         raise CudafitError('a target file is one JSON object, such as {"gpus": [{"name": "T4"}]}')
     if str(schema := fields.get("schema", SCHEMA)) != str(SCHEMA):
@@ -97,15 +105,17 @@ def _convert(fields: Any) -> Target:
 
 
 def _named(gpu: Any) -> Any:
+    """Returns a GPU's fields with a name, where the file gave only a string or a capability."""
     if isinstance(gpu, dict) and "name" not in gpu and "capability" in gpu:
         return {**gpu, "name": f"GPU {gpu['capability']}"}
     return {"name": gpu} if isinstance(gpu, str) else gpu
 
 
 def _checked(target: Target, arch_given: bool) -> Target:
+    """Returns the target with its values checked and normalised, and its GPUs identified."""
     gpus = []
     for number, gpu in enumerate(target.gpus):
-        with blamed(f"gpus[{number}]"):
+        with errors_prefixed(f"gpus[{number}]"):
             gpus.append(_identified(gpu, probed=target.probe is not None))
     target = replace(
         target, gpus=tuple(gpus), cuda=_field("cuda", target.cuda, values.cuda_version)
@@ -130,10 +140,11 @@ def _checked(target: Target, arch_given: bool) -> Target:
 
 
 def _with_cpu_and_arch(target: Target, arch_given: bool) -> Target:
-    with blamed("cpu"):
+    """Returns the target with its CPU checked. An arch that is not given follows the CPU or GPU."""
+    with errors_prefixed("cpu"):
         cpu, cpu_arch = values.cpu_and_arch(target.cpu) if target.cpu else (None, None)
     if arch_given:
-        with blamed("arch"):
+        with errors_prefixed("arch"):
             return replace(target, cpu=cpu, arch=values.arch_name(target.arch))
     models = (recognise(gpu.name) or recognise(f"cc {gpu.capability}") for gpu in target.gpus)
     gpu_arch = next((model.arch for model in models if model and model.arch), None)
@@ -141,17 +152,22 @@ def _with_cpu_and_arch(target: Target, arch_given: bool) -> Target:
 
 
 def _field(name: str, text: str | None, check: Callable[[str], str]) -> str | None:
-    with blamed(name):
+    """Returns a field's checked value, or None if it is empty. An error names the field."""
+    with errors_prefixed(name):
         return check(text) if text else None
 
 
 def _identified(gpu: Gpu, probed: bool) -> Gpu:
+    """Returns the GPU with its capability and kind filled in from its name.
+
+    An unknown name without a capability is an error, unless the machine was `probed`.
+    """
     gpu = replace(gpu, name=" ".join(gpu.name.split()))
     if gpu.capability:
-        with blamed("capability"):
+        with errors_prefixed("capability"):
             Capability.parse(gpu.capability)
         model = None if probed or gpu.kind else recognise(gpu.name)
         return replace(gpu, kind=model.kind) if model else gpu
-    with blamed("name"):
+    with errors_prefixed("name"):
         model = recognise(gpu.name) if probed else identify(gpu.name)
     return replace(gpu, capability=model.capability, kind=gpu.kind or model.kind) if model else gpu

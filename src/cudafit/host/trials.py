@@ -80,6 +80,7 @@ def _opened_later(package: Package) -> Iterator[str]:
 
 
 def _trial(artifact: Artifact, name: str, command: list[str]) -> Trial:
+    """Runs a command that should print 42, and returns the outcome."""
     problem = _problem(command, SECONDS)
     return Trial(
         artifact=artifact.name, name=name, passed=not problem, detail=shortened(problem, 300)
@@ -87,7 +88,7 @@ def _trial(artifact: Artifact, name: str, command: list[str]) -> Trial:
 
 
 def _problem(command: list[str], seconds: float, variables: Mapping[str, str] | None = None) -> str:
-    """Returns the error of a child process; empty if it gives the right answer."""
+    """Runs a command, and returns its error; empty if it prints the right answer."""
     # In an empty folder, so that a torch/ or numpy.py in the user's own is not what gets imported.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         try:
@@ -111,5 +112,7 @@ def _problem(command: list[str], seconds: float, variables: Mapping[str, str] | 
         lines = errors.strip().splitlines()
         raised = [line for line in lines if line.partition(":")[0].endswith(("Error", "Exception"))]
         shown = dict.fromkeys((*raised[-1:], *filter(_NEEDS_A_GPU.search, lines)))
-        return "; ".join(shown) or (lines or ["it gave a wrong answer"])[-1]
+        if shown:
+            return "; ".join(shown)
+        return lines[-1] if lines else "it gave a wrong answer"
     return ""

@@ -18,6 +18,10 @@ _SYSTEMS: dict[str, Os] = {"darwin": "macos", **{name: name for name in get_args
 
 
 def driver_version(text: str) -> str:
+    """Returns the version in text such as "R535" or "535.183.01".
+
+    Raises an error for other text.
+    """
     version = re.sub(r"^(nvidia-driver-|[rv])|(\.x+|-open|-server)+$", "", text.strip().lower())
     if is_version(version) and 100 <= parse_version(version)[0] <= 9999 and version.count(".") < 3:
         return version
@@ -29,7 +33,7 @@ def driver_version(text: str) -> str:
 
 
 def jetson_cuda(text: str, gpu: Gpu) -> str:
-    """The CUDA version that comes with a Jetson's system, named where a card has a driver."""
+    """Returns the CUDA version of the JetPack or L4T release that was given as a driver."""
     version = re.sub(r"^(jetpack|jp|l4t)?[ -]?[rv]?", "", text.strip().lower())
     release = jetson_release(parse_version(version)) if is_version(version) else None
     if release and gpu.capability in release.chips:
@@ -42,12 +46,17 @@ def jetson_cuda(text: str, gpu: Gpu) -> str:
 
 
 def cuda_version(text: str) -> str:
+    """Returns the text, stripped, if it is a version such as "12.4". Raises an error if not."""
     if not re.fullmatch(r"[0-9]{1,2}\.[0-9]{1,2}", text.strip()):
         raise CudafitError(f"{text!r} is not a CUDA version such as 12.4")
     return text.strip()
 
 
 def glibc_version(text: str) -> str:
+    """Returns "2.28" for text such as "glibc 2.28" or "manylinux_2_28".
+
+    Raises an error otherwise.
+    """
     match = re.fullmatch(
         r"(?:glibc[ _-]?|manylinux_)?2[._]([0-9]{1,3})(\.\d+)?", text.strip().lower()
     )
@@ -57,6 +66,7 @@ def glibc_version(text: str) -> str:
 
 
 def arch_name(text: str) -> str:
+    """Returns the usual name of a CPU architecture, such as "x86_64" for "amd64"."""
     name = text.strip().lower().replace("-", "_").removeprefix("linux/")
     if name not in _ARCHES:
         raise CudafitError(f"{text!r} is not a CPU architecture: x86_64, aarch64 or ppc64le")
@@ -64,7 +74,7 @@ def arch_name(text: str) -> str:
 
 
 def cpu_and_arch(text: str) -> tuple[str, str]:
-    """archspec's name for a microarchitecture, and the architecture that it belongs to."""
+    """Returns archspec's name for a microarchitecture, and the architecture that it belongs to."""
     from difflib import get_close_matches
 
     from archspec.cpu import TARGETS
@@ -79,11 +89,11 @@ def cpu_and_arch(text: str) -> tuple[str, str]:
 
 
 def label(gpus: Sequence[Gpu]) -> str:
-    """`4x GeForce GTX 1080`, or `A100 + Tesla T4`."""
+    """Returns a name for a machine's GPUs, such as `4x GeForce GTX 1080` or `A100 + Tesla T4`."""
     counts = Counter(gpu.name.removeprefix("NVIDIA ") for gpu in gpus)
     return " + ".join(name if count == 1 else f"{count}x {name}" for name, count in counts.items())
 
 
 def os_named(name: object) -> Os | None:
-    """By cudafit's name for it, or by Python's."""
+    """Returns the system that has this name in cudafit or in Python, or None."""
     return _SYSTEMS.get(str(name).strip().lower())

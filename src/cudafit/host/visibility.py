@@ -7,7 +7,10 @@ from cudafit.model.target import Gpu
 
 
 def visible_positions(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> set[int]:
-    """Positions in `gpus`, which are in PCI order. In doubt, a GPU counts as visible."""
+    """Returns the positions in `gpus` of those that CUDA_VISIBLE_DEVICES leaves visible.
+
+    `gpus` are in PCI order. In doubt, a GPU counts as visible.
+    """
     everything = set(range(len(gpus)))
     if (setting := environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return everything
@@ -19,7 +22,9 @@ def visible_positions(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> set[in
         if number := re.match(r"\+?([0-9]{1,9})", entry):  # as strtoul reads it
             index = int(number[1])
             entry = str(index)
-            named = set() if index >= len(gpus) else {index} if pci_order else everything
+            if index >= len(gpus):
+                break
+            named = {index} if pci_order else everything
         else:
             named = _by_uuid(gpus, entry)
         if not named:
@@ -32,6 +37,7 @@ def visible_positions(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> set[in
 
 
 def _by_uuid(gpus: Sequence[Gpu], entry: str) -> set[int]:
+    """Returns the positions of the GPUs that a UUID, or the start of one, may name."""
     entry = entry.lower()
     if entry.startswith("mig-gpu-"):  # before driver 470: MIG-GPU-<uuid>/<instance>/<instance>
         entry = entry.removeprefix("mig-").partition("/")[0]

@@ -18,14 +18,14 @@ _PROGRAM_FOLDERS = ("PROGRAMFILES", "PROGRAMFILES(X86)")
 
 
 def installed_toolkits(environ: Mapping[str, str]) -> list[Path]:
-    """The oldest first."""
+    """Returns the folders of the CUDA toolkits in Program Files, the oldest first."""
     folders = (Path(environ[name]) for name in _PROGRAM_FOLDERS[:1] if name in environ)
     homes = (h for folder in folders for h in folder.glob("NVIDIA GPU Computing Toolkit/CUDA/v*"))
     return sorted(homes, key=lambda home: leading_version(home.name[1:]))
 
 
 def msvc_compilers(environ: Mapping[str, str]) -> list[HostCompiler]:
-    """The one on PATH, which builds take, and then the installed ones, the newest first."""
+    """Returns the cl.exe on PATH, which builds take, and then the installed ones, newest first."""
     paths = dict.fromkeys(cl for home in _installations(environ) for cl in home.glob(_COMPILERS))
     installed = sorted(filter(None, map(_compiler, paths)), key=lambda cl: cl.version, reverse=True)
     on_path = shutil.which("cl.exe", path=environ.get("PATH", ""))
@@ -34,13 +34,17 @@ def msvc_compilers(environ: Mapping[str, str]) -> list[HostCompiler]:
 
 
 def accepted_msvc(header: str) -> tuple[Version, Version] | None:
-    """The oldest and the newest that a toolkit's crt/host_config.h lets through."""
+    """Returns the oldest and newest MSVC that a toolkit's crt/host_config.h accepts, or None."""
     if not (match := _ACCEPTED.search(header)):
         return None
-    return divmod(int(match[1]), 100), divmod(int(match[3]) - (match[2] == ">="), 100)
+    oldest, newest = int(match[1]), int(match[3])
+    if match[2] == ">=":
+        newest -= 1
+    return divmod(oldest, 100), divmod(newest, 100)
 
 
 def _installations(environ: Mapping[str, str]) -> Iterator[Path]:
+    """Yields the folders in which Visual Studio is installed."""
     for folder in (Path(environ[name]) for name in _PROGRAM_FOLDERS if name in environ):
         yield from folder.glob("Microsoft Visual Studio/*/*")
         # Its installer knows those that were put elsewhere.
@@ -54,9 +58,14 @@ def _installations(environ: Mapping[str, str]) -> Iterator[Path]:
 
 
 def _compiler(path: Path) -> HostCompiler | None:
-    """Toolset 14.44 has compiler 19.44, which nvcc knows as 1944."""
+    """Returns the cl.exe at this path with its version, or None if that cannot be told.
+
+    Toolset 14.44 has compiler 19.44, which nvcc knows as 1944.
+    """
     tree, inside = DiskTree.around(path)
     binary = tree.binary(inside)
     toolset = re.search(r"MSVC[\\/]14\.([0-9]+)", os.fspath(path), re.IGNORECASE)
-    version = (binary.file_version[:2] if binary else ()) or (toolset and (19, int(toolset[1])))
+    version = binary.file_version[:2] if binary else ()
+    if not version and toolset:
+        version = (19, int(toolset[1]))
     return HostCompiler(path=str(path), family="msvc", version=version) if version else None

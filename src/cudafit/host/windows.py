@@ -18,6 +18,7 @@ _HIDES_ALL = (100, 101)
 
 
 def probe_windows(environ: Mapping[str, str], seconds: float) -> Target:
+    """Returns this Windows machine as a target, waiting `seconds` for each answer of the driver."""
     answers = ask(["cuda", "nvml"], environ, seconds)
     nvml, masked = answers["nvml"], answers["cuda"]
     cuda = masked
