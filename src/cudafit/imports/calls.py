@@ -23,9 +23,9 @@ from cudafit.imports.values import (
     Standard,
     Value,
     VersionText,
+    invalidate,
     members,
     plain,
-    spoil,
     wrapped,
 )
 
@@ -48,33 +48,40 @@ Keywords = dict[str, Value]
 
 
 class Calls(Expressions, ABC):
+    """Adds calls to the expressions that can be worked out."""
+
     @abstractmethod
     def run_function(self, function: Function, arguments: Arguments, keywords: Keywords) -> Value:
         """Returns what a function in the source returns."""
 
     def call(self, callee: Value, arguments: Arguments, keywords: Keywords) -> Value:
+        """Returns the result of a call, or UNKNOWN if it cannot be followed."""
         try:
             if isinstance(callee, Function):
                 return self.run_function(callee, arguments, keywords)
             if isinstance(callee, Standard):
-                return self._of_library(callee, arguments, keywords)
+                return self._call_standard(callee, arguments, keywords)
             if isinstance(callee, BoundMethod) and not keywords:
-                return self._of_method(callee.owner, callee.name, arguments)
+                return self._call_method(callee.owner, callee.name, arguments)
             if isinstance(callee, Class):
                 return _instance(callee, arguments)
             if isinstance(callee, PartlyKnown) and callee.kind == "namedtuple":
                 fields = dict(zip(callee.attributes["_fields"], arguments, strict=False))
-                spoil((*arguments, *keywords.values()))
+                invalidate((*arguments, *keywords.values()))
                 return PartlyKnown("fields", fields | keywords)
         except VALUE_ERRORS:
             pass
         return self._not_followed(callee, *arguments, *keywords.values())
 
     def _not_followed(self, *given: Value) -> Value:
-        spoil(tuple(value.owner if isinstance(value, BoundMethod) else value for value in given))
+        """Returns UNKNOWN, and forgets the contents of the collections that the call got."""
+        invalidate(
+            tuple(value.owner if isinstance(value, BoundMethod) else value for value in given)
+        )
         return self.doubt()
 
     def _call(self, node: ast.Call) -> Value:
+        """Returns the value of a call. One such as `ctypes.CDLL` is recorded as a load."""
         callee, arguments = self.value_of(node.func), self.values_of(node.args)
         keywords = {keyword.arg or "": self.value_of(keyword.value) for keyword in node.keywords}
         if arguments is None or "" in keywords:
@@ -90,7 +97,7 @@ class Calls(Expressions, ABC):
             return UNKNOWN
         return self.call(callee, arguments, keywords)
 
-    def _of_library(self, callee: Standard, arguments: Arguments, keywords: Keywords) -> Value:
+    def _call_standard(self, callee: Standard, arguments: Arguments, keywords: Keywords) -> Value:
         library = self.modules.library
         if special := _SPECIAL.get(callee.name):
             return special(self, *arguments, **keywords)
@@ -100,9 +107,9 @@ class Calls(Expressions, ABC):
         given = {name: plain(value) for name, value in keywords.items()}
         return wrapped(library.call(callee, list(map(plain, arguments)), given))
 
-    def _of_method(self, owner: Value, name: str, arguments: Arguments) -> Value:
+    def _call_method(self, owner: Value, name: str, arguments: Arguments) -> Value:
         if isinstance(owner, Collection):
-            return self._of_collection(owner, name, arguments)
+            return self._call_collection_method(owner, name, arguments)
         if isinstance(owner, PartlyKnown):
             if (owner.kind, name) == ("finder", "find_spec"):
                 self.has_looked_at_files = True
@@ -111,7 +118,7 @@ class Calls(Expressions, ABC):
         self.has_looked_at_files |= isinstance(owner, PurePosixPath)
         return wrapped(self.modules.library.call_method(owner, name, list(map(plain, arguments))))
 
-    def _of_collection(self, owner: Collection, name: str, arguments: Arguments) -> Value:
+    def _call_collection_method(self, owner: Collection, name: str, arguments: Arguments) -> Value:
         items = owner.items
         if isinstance(items, dict) and name == "get":
             return items.get(plain(arguments[0]), *arguments[1:])
@@ -124,6 +131,7 @@ class Calls(Expressions, ABC):
         raise NotKnownError
 
     def import_module(self, name: Value, package: Value = None) -> Value:
+        """Stands in for `importlib.import_module`."""
         name = plain(name)
         if dots := len(name) - len(name.lstrip(".")):
             above = plain(package).rsplit(".", dots - 1)[0] if package else ""
@@ -131,10 +139,12 @@ class Calls(Expressions, ABC):
         return self.modules.imported(name, self)
 
     def import_top(self, name: Value) -> Value:
+        """Stands in for `__import__`, which returns the top-level package."""
         self.modules.imported(plain(name), self)
         return self.modules.imported(name.partition(".")[0], self)
 
     def get_attribute(self, owner: Value, name: Value, *default: Value) -> Value:
+        """Stands in for `getattr` on a module."""
         if not (isinstance(owner, Module) and isinstance(name, str)):
             raise NotKnownError
         try:
@@ -145,12 +155,16 @@ class Calls(Expressions, ABC):
             raise
 
     def has_attribute(self, owner: Value, name: Value) -> Value:
+        """Stands in for `hasattr` on a module."""
         absent, doubts = Collection(None), self.doubts
         found = self.get_attribute(owner, name, absent)
         is_sure = self.doubts == doubts and found is not UNKNOWN
-        return found is not absent if is_sure else UNKNOWN
+        if not is_sure:
+            return UNKNOWN
+        return found is not absent
 
     def set_attribute(self, owner: Value, name: Value, value: Value) -> None:
+        """Stands in for `setattr` on a module."""
         if not isinstance(owner, Module):
             raise NotKnownError
         if isinstance(name, str):
@@ -159,32 +173,38 @@ class Calls(Expressions, ABC):
             owner.stars.append(UNKNOWN)
 
     def load_spec(self, found: Value) -> Value:
+        """Stands in for `importlib.util.module_from_spec`, which loads an extension's file."""
         origin = found.attributes["origin"] if isinstance(found, PartlyKnown) else UNKNOWN
         if not str(origin).endswith(".py"):
             self.modules.load(origin, "ImportError", self)
         return UNKNOWN
 
     def set_variable(self, name: Value, value: Value) -> Value:
+        """Stands in for `os.environ.setdefault`."""
         variables = self.modules.library.variables
         self.bind(variables, plain(name), variables.get(name, value))
         return variables[name]
 
     def mapped(self, function: Value, values: Value) -> Value:
+        """Stands in for `map` over one iterable."""
         return Collection([self.call(function, [value], {}) for value in _members(values)])
 
 
 def _library_names(call: ast.Call) -> list[str]:
+    """Returns the string constants in a call that end in `.so`."""
     texts = (node.value for node in ast.walk(call) if isinstance(node, ast.Constant))
     return [text for text in texts if isinstance(text, str) and text.endswith(".so")]
 
 
 def _members(value: Value) -> list[Value]:
+    """Returns what iterating over a value gives. Raises NotKnownError if that is not known."""
     if (values := members(value)) is None:
         raise NotKnownError
     return values
 
 
 def _instance(kind: Class, arguments: Arguments) -> Value:
+    """Returns an instance of an exception or version class. Raises NotKnownError for others."""
     text = arguments[0] if arguments and isinstance(arguments[0], str) else ""
     if "BaseException" in kind.kinds:
         return Error(kind.kinds, text)

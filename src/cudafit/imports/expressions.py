@@ -29,14 +29,14 @@ from cudafit.imports.values import (
     Value,
     VersionText,
     builtin_kinds,
+    invalidate,
     members,
     plain,
-    spoil,
     truth,
     wrapped,
 )
 
-MAX_TURNS = 100
+MAX_ITERATIONS = 100
 # What working with real strings, paths and versions can raise.
 VALUE_ERRORS = (NotKnownError, ValueError, TypeError, LookupError, ArithmeticError)
 
@@ -58,11 +58,15 @@ _OBJECTS = (Module, Function, Class, PartlyKnown, Error, Collection)
 
 
 class Expressions(ImportState):
+    """Evaluates expressions. Each kind of node has a method named for it, such as `_binop`."""
+
     def value_of(self, node: ast.expr) -> Value:
+        """Returns the value of an expression, or UNKNOWN."""
         method = getattr(self, "_" + type(node).__name__.lower(), None)
         return method(node) if method else UNKNOWN
 
     def assign(self, target: ast.expr, value: Value) -> None:
+        """Stores a value in an assignment's target: a name, tuple, attribute or item."""
         if isinstance(target, ast.Name):
             self.bind(self.scope.names, target.id, value)
         elif isinstance(target, ast.Tuple | ast.List):
@@ -72,11 +76,12 @@ class Expressions(ImportState):
             if isinstance(owner, Module):
                 self.bind(owner.names, target.attr, value)
             else:
-                spoil(value)
+                invalidate(value)
         elif isinstance(target, ast.Subscript):
             self._set_item(self.value_of(target.value), self.value_of(target.slice), value)
 
     def attribute(self, owner: Value, name: str) -> Value:
+        """Returns the value of `owner.name`, or UNKNOWN."""
         if isinstance(owner, Module):
             return self.modules.attribute(owner, name, self)
         if isinstance(owner, Standard):
@@ -93,6 +98,7 @@ class Expressions(ImportState):
         return self.doubt()
 
     def combined(self, operation: ast.operator, left: Value, right: Value) -> Value:
+        """Returns the result of a binary operator, or UNKNOWN."""
         try:
             left, right = plain(left), plain(right)
             if isinstance(operation, ast.Mod) and isinstance(left, str):
@@ -103,7 +109,10 @@ class Expressions(ImportState):
             return UNKNOWN
 
     def values_of(self, nodes: Sequence[ast.expr]) -> list[Value] | None:
-        """Returns the elements of a display or the arguments of a call, with `*` spread out."""
+        """Returns the elements of a display or the arguments of a call, with `*` spread out.
+
+        Returns None if their number is unknown or too large.
+        """
         values: list[Value] = []
         is_whole = True
         for node in nodes:
@@ -115,10 +124,11 @@ class Expressions(ImportState):
                 values.append(self.value_of(node))
         if is_whole and len(values) <= MAX_ITEMS:
             return values
-        spoil(tuple(values))
+        invalidate(tuple(values))
         return None
 
     def _unpack(self, targets: Sequence[ast.expr], values: list[Value] | None) -> None:
+        """Assigns values to a tuple of targets. Where they do not fit, each gets UNKNOWN."""
         stars = [at for at, target in enumerate(targets) if isinstance(target, ast.Starred)]
         if values is not None and stars == [len(targets) - 1]:
             values = [*values[: stars[0]], Collection(values[stars[0] :])]
@@ -130,6 +140,7 @@ class Expressions(ImportState):
             self.assign(target.value if isinstance(target, ast.Starred) else target, value)
 
     def _set_item(self, owner: Value, key: Value, value: Value) -> None:
+        """Follows `owner[key] = value` for a dictionary, `sys.modules` or `os.environ`."""
         if owner == Standard("sys.modules") and isinstance(key, str):
             loaded = self.modules.loaded
             if isinstance(value, Module):
@@ -142,7 +153,7 @@ class Expressions(ImportState):
             owner.items[key] = value
             self.note_change(owner)
         else:
-            spoil((owner, value))
+            invalidate((owner, value))
 
     def _constant(self, node: ast.Constant) -> Value:
         return UNKNOWN if node.value is Ellipsis else wrapped(node.value)
@@ -154,8 +165,9 @@ class Expressions(ImportState):
         if name not in scope.names:
             if module.stars and (value := self.modules.from_stars(module, name, self)) is not None:
                 return value[0]
-            kinds = builtin_kinds(name)
-            return Class(kinds) if kinds else standard(name) if name in BUILT_INS else UNKNOWN
+            if kinds := builtin_kinds(name):
+                return Class(kinds)
+            return standard(name) if name in BUILT_INS else UNKNOWN
         value = scope.names[name]
         if isinstance(value, Unbound):
             raise RaisedError(builtin_kinds("NameError"), value.failure)
@@ -177,7 +189,7 @@ class Expressions(ImportState):
                 return Collection(found) if isinstance(found, list) else found
             except VALUE_ERRORS:
                 pass
-        spoil(owner)
+        invalidate(owner)
         return self.doubt()
 
     def _slice(self, node: ast.Slice) -> Value:
@@ -243,11 +255,12 @@ class Expressions(ImportState):
             return self.value_of(node.body if holds else node.orelse)
         for branch in (node.body, node.orelse):
             with self.conditional():
-                spoil(self.value_of(branch))
+                invalidate(self.value_of(branch))
         return UNKNOWN
 
     def _namedexpr(self, node: ast.NamedExpr) -> Value:
-        self.assign(node.target, value := self.value_of(node.value))
+        value = self.value_of(node.value)
+        self.assign(node.target, value)
         return value
 
     def _compare(self, node: ast.Compare) -> Value:
@@ -263,6 +276,7 @@ class Expressions(ImportState):
         return True
 
     def _holds(self, comparison: ast.cmpop, left: Value, right: Value) -> bool:
+        """Whether one comparison is true. Raises NotKnownError if an operand is not known."""
         if isinstance(comparison, ast.Is | ast.IsNot):
             return _is_same(left, right) == isinstance(comparison, ast.Is)
         if isinstance(comparison, ast.In | ast.NotIn):
@@ -282,7 +296,7 @@ class Expressions(ImportState):
     def _listcomp(self, node: ast.ListComp | ast.GeneratorExp) -> Value:
         outer, self.scope = self.scope, Scope(self.scope.module, {}, self.scope)
         try:
-            return Collection([self.value_of(node.elt) for _ in self._turns(node.generators)])
+            return Collection([self.value_of(node.elt) for _ in self._iterate(node.generators)])
         except NotKnownError:
             return self.doubt()
         finally:
@@ -290,11 +304,11 @@ class Expressions(ImportState):
 
     _generatorexp = _listcomp
 
-    def _turns(self, generators: Sequence[ast.comprehension]) -> Iterator[None]:
+    def _iterate(self, generators: Sequence[ast.comprehension]) -> Iterator[None]:
         """Binds a comprehension's variables for each of its elements in turn."""
         first, *rest = generators
         values = members(self.value_of(first.iter))
-        if values is None or len(values) > MAX_TURNS:
+        if values is None or len(values) > MAX_ITERATIONS:
             raise NotKnownError
         for value in values:
             self.assign(first.target, value)
@@ -304,7 +318,10 @@ class Expressions(ImportState):
                 if not holds:
                     break
             else:
-                yield from self._turns(rest) if rest else [None]
+                if rest:
+                    yield from self._iterate(rest)
+                else:
+                    yield
             if not self.spend():
                 raise NotKnownError
 
@@ -347,11 +364,12 @@ def module_value(module: Module, name: str) -> Value:
     if module.source and name in module.source.changed_by_functions:
         return UNKNOWN
     if isinstance(value, Collection) and module.source and module.source.may_change(name):
-        spoil(value)
+        invalidate(value)
     return value
 
 
 def _is_key(value: Value) -> bool:
+    """Whether a value is known and can be a dictionary's key."""
     return isinstance(value, str | int | None) or (
         isinstance(value, tuple) and all(map(_is_key, value))
     )

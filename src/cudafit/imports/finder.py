@@ -15,6 +15,8 @@ _EXTENDS_PATH = re.compile(r"sys\.path\b|addsitedir")
 
 
 class ModuleFile(NamedTuple):
+    """Where a module lies."""
+
     path: str
     """Empty for a namespace package."""
     folders: list[str]
@@ -22,10 +24,12 @@ class ModuleFile(NamedTuple):
 
 
 class Finder:
+    """Finds the files of modules in one site."""
+
     def __init__(self, site: Site) -> None:
         self._site, self._tree = site, site.tree
         self._listings: dict[str, dict[str, list[str]]] = {}
-        self.path = list(dict.fromkeys(self._start_of_path()))
+        self.path = list(dict.fromkeys(self._initial_path()))
         """What `sys.path` holds, without the standard library."""
 
     def find(self, name: str, folders: Sequence[str]) -> ModuleFile | None:
@@ -72,6 +76,7 @@ class Finder:
         return list(filter(_EXTENDS_PATH.search, self._start_up_lines))
 
     def _file(self, name: str, folder: str) -> str | None:
+        """Returns the path of a module's extension, source or bytecode in a folder, or None."""
         files = self._listing(folder).get(name, [])
         own = "".join(map(str, self._site.python_version[:2]))
         for file in files:
@@ -89,7 +94,8 @@ class Finder:
                 listing.setdefault(name.partition(".")[0], []).append(name)
         return self._listings[folder]
 
-    def _start_of_path(self) -> Iterator[str]:
+    def _initial_path(self) -> Iterator[str]:
+        """Yields the folders that `sys.path` holds once Python has started."""
         site = self._site
         listed = site.search.variables.get("PYTHONPATH", "").split(":")
         yield from (folder for folder in listed if folder.startswith("/"))
@@ -100,6 +106,7 @@ class Finder:
             yield from (path.rpartition("/")[0] for path in editable_folders(self._tree, folder))
 
     def _pth_lines(self, folder: str) -> Iterator[str]:
+        """Yields the lines of a folder's `.pth` files, without comments."""
         for name in self._tree.names(folder):
             if name.endswith(".pth"):
                 lines = map(str.strip, (self._tree.text(join(folder, name)) or "").splitlines())
@@ -107,6 +114,7 @@ class Finder:
 
     @cached_property
     def _start_up_lines(self) -> list[str]:
+        """The lines of `.pth` files that Python runs as it starts."""
         folders = self._site.site_folders
         return [line for f in folders for line in self._pth_lines(f) if _IMPORTED.match(line)]
 

@@ -60,8 +60,13 @@ _DUNDERS = re.compile(r"__(?!version__)\w+__")
 
 
 class Importer:
+    """The import system of one site, which keeps the modules that it has run."""
+
     def __init__(self, site: Site, loader: Loader, *, assumes_more: bool) -> None:
-        """With `assumes_more`, what may come from outside the site's packages is taken to."""
+        """Starts with no module loaded.
+
+        With `assumes_more`, what may come from outside the site's packages is taken to be there.
+        """
         self._site, self._loader, self._assumes_more = site, loader, assumes_more
         self._finder = Finder(site)
         self._is_path_known = True
@@ -72,7 +77,7 @@ class Importer:
         self.loaded: dict[str, Module] = {}
 
     def run(self, names: list[str], owner: str) -> Module:
-        """Returns a module that imports these, as a user's script would."""
+        """Imports these modules as a user's script would, and returns that script's module."""
         script = Module("__main__", owner=owner, has_started=True)
         state = Statements(script, self)
         # Imports nest sixty deep, and each takes a dozen frames here.
@@ -91,13 +96,13 @@ class Importer:
             if not _EVERYWHERE.match(name):
                 state.doubt()
             return standard(name)
-        module = self._one(top, None, state)
+        module = self._import_one(top, None, state)
         if top in _MODELLED and module is not UNKNOWN:
             return standard(".".join([standard(top).name, *parts]))
         for part in parts:
             if not isinstance(module, Module):
                 return state.doubt()
-            module = self._one(f"{module.name}.{part}", module, state)
+            module = self._import_one(f"{module.name}.{part}", module, state)
         return module
 
     def imported_from(self, module: Value, name: str, state: ImportState) -> Value:
@@ -108,15 +113,15 @@ class Importer:
             return self.library.attribute(module, name)
         if not isinstance(module, Module):
             return state.doubt()
-        self._read(module)
+        self._ensure_read(module)
         is_bound = name in module.names and not isinstance(module.names[name], Deferred)
         if not is_bound and self._finder.find(name, module.folders):
-            return self._one(f"{module.name}.{name}", module, state)
+            return self._import_one(f"{module.name}.{name}", module, state)
         if not is_bound and self._finder.for_another_python(name, module.folders):
-            return self._one(f"{module.name}.{name}", module, state)
+            return self._import_one(f"{module.name}.{name}", module, state)
         if not is_bound and module.folders and not module.path:
             # A namespace package has no names but those of its submodules.
-            return self._one(f"{module.name}.{name}", module, state)
+            return self._import_one(f"{module.name}.{name}", module, state)
         if not is_bound and module.folders:
             # It may be an extension whose file was deleted.
             state.note_step(Module(f"{module.name}.{name}"), "ImportError")
@@ -129,8 +134,8 @@ class Importer:
 
     def attribute(self, module: Module, name: str, state: ImportState) -> Value:
         """Returns a module's attribute. It raises only where that is sure to be missing."""
-        self._read(module)
-        found = None if module.is_opaque else self._own(module, name, state)
+        self._ensure_read(module)
+        found = None if module.is_opaque else self._own_value(module, name, state)
         if name == "__version__" and module.owner and module.owner != state.module.owner:
             state.consult(module.owner)
             if not (found and isinstance(found[0], str)):
@@ -140,7 +145,7 @@ class Importer:
         if submodule := self.loaded.get(f"{module.name}.{name}"):
             return submodule
         if self._finder.find(name, module.folders) and module.is_sound:
-            return self._one(f"{module.name}.{name}", module, state)
+            return self._import_one(f"{module.name}.{name}", module, state)
         if not module.is_opaque and (found := self.from_stars(module, name, state)):
             return found[0]
         return self._missing_attribute(module, name, state)
@@ -148,7 +153,7 @@ class Importer:
     def from_stars(
         self, module: Module, name: str, state: ImportState, seen: tuple[Module, ...] = ()
     ) -> tuple[Value] | None:
-        """Returns what a `from ... import *` of the module binds to a name. None if none can."""
+        """Returns what the module's star imports bind to a name, as a 1-tuple, or None."""
         is_unknown = False
         for position, star in reversed(list(enumerate(module.stars))):
             if isinstance(star, Deferred):
@@ -157,15 +162,15 @@ class Importer:
             if not isinstance(star, Module) or len(seen) > 20:
                 is_unknown = True
                 continue
-            self._read(star)
+            self._ensure_read(star)
             public = members(module_value(star, "__all__")) if "__all__" in star.names else None
             if star in seen or (public and UNKNOWN not in public and name not in public):
                 continue
-            found = self._own(star, name, state)
+            found = self._own_value(star, name, state)
             if found := found or self.from_stars(star, name, state, (*seen, module)):
                 return (UNKNOWN,) if is_unknown and not _is_dunder(name) else found
             is_unknown |= "__all__" in star.names or not self._shows_all_names(star)
-        if is_unknown and not self._lists_names(module):
+        if is_unknown and not self._name_list_files(module):
             return (UNKNOWN,) if name not in _NEVER_STARRED else None
         return None
 
@@ -213,28 +218,33 @@ class Importer:
             state.doubt()
 
     def library_beside(self, module: Module, names: list[str]) -> Value:
-        """Returns the file that a call means by the one name in it, if that lies by the module."""
+        """Returns the path of the one library in `names` if it lies beside the module.
+
+        Returns UNKNOWN otherwise.
+        """
         paths = [join(dirname(module.path), name) for name in names]
         return paths[0] if len(paths) == 1 and self._site.tree.resolve(paths[0]) else UNKNOWN
 
     def add_to_path(self, folder: Value) -> None:
+        """Adds a folder to `sys.path`. One that is unknown or relative makes the path unknown."""
         if isinstance(folder, str | PurePosixPath) and str(folder).startswith("/"):
             self._finder.path.append(str(folder))
         else:
             self._is_path_known = False
 
-    def _one(self, name: str, parent: Module | None, state: ImportState) -> Value:
+    def _import_one(self, name: str, parent: Module | None, state: ImportState) -> Value:
         """Imports one module, whose parent is imported already."""
         if name not in self.loaded:
             folders = parent.folders if parent else self._finder.path
             file = self._finder.find(name.rpartition(".")[2], folders)
-            if not file or len(self.loaded) > _MAX_MODULES:
-                return state.doubt() if file else self._missing_module(name, parent, state)
-            self.loaded[name] = self._new(name, file)
+            if not file:
+                return self._missing_module(name, parent, state)
+            if len(self.loaded) > _MAX_MODULES:
+                return state.doubt()
+            self.loaded[name] = self._new_module(name, file)
         module = self.loaded[name]
-        is_aside = module.owner != state.module.owner and not module.has_started
         if not (module.is_sound or module.has_started):
-            if is_aside and state.conditions:
+            if module.owner != state.module.owner and state.conditions:
                 # Another package's import costs much, and one that may not happen proves nothing.
                 state.note_step(module, "ImportError")
                 return state.doubt()
@@ -247,7 +257,8 @@ class Importer:
             state.module.may_raise |= not state.guards
         return module
 
-    def _new(self, name: str, file: ModuleFile) -> Module:
+    def _new_module(self, name: str, file: ModuleFile) -> Module:
+        """Returns a module that has not run yet, with its owner and dunder names."""
         owner = self._owner_of(name, file)
         rows = behaviours_of(owner.name, owner.version) if owner else []
         module = Module(name, file.path, file.folders, owner.name if owner else None)
@@ -261,11 +272,13 @@ class Importer:
         }
         return module
 
-    def _read(self, module: Module) -> None:
+    def _ensure_read(self, module: Module) -> None:
+        """Runs a sound module if it has not run, now that one of its names is wanted."""
         if module.is_sound and not module.has_started:
             self._execute(module)
 
     def _execute(self, module: Module) -> None:
+        """Runs a module's source or loads its extension, and records on it how that ended."""
         module.has_started = True
         state = (SoundStatements if module.is_sound else Statements)(module, self)
         text = self._site.tree.text(module.path) if module.path.endswith(".py") else None
@@ -292,7 +305,8 @@ class Importer:
         module.may_raise &= not module.is_sound
         module.has_ended = True
 
-    def _own(self, module: Module, name: str, state: ImportState) -> tuple[Value] | None:
+    def _own_value(self, module: Module, name: str, state: ImportState) -> tuple[Value] | None:
+        """Returns the value that the module itself binds to a name, as a 1-tuple, or None."""
         if name not in module.names:
             return None
         value = module_value(module, name)
@@ -303,9 +317,14 @@ class Importer:
         return (UNKNOWN if isinstance(value, Unbound) else value,)
 
     def _missing_attribute(self, module: Module, name: str, state: ImportState) -> Value:
+        """Returns the value of a name that the module was not seen to bind.
+
+        That is what its `__getattr__` gives, or UNKNOWN. It raises AttributeError if another
+        package's module surely lacks the name.
+        """
         is_anothers = module.owner and module.owner != state.scope.module.owner
         lacking = _no_name(module.name, name, module.owner)
-        if self._lists_names(module):
+        if self._name_list_files(module):
             if is_anothers and not self._is_listed(module, name):
                 raise state.raised("AttributeError", lacking)
             return state.doubt()
@@ -328,19 +347,23 @@ class Importer:
         return state.doubt()
 
     def _shows_all_names(self, module: Module) -> bool:
+        """Whether the module has run to its end, and can have no names but those seen."""
         source = module.source
         return bool(module.has_ended and source and not (module.is_opaque or source.adds_names))
 
     def _rows_of(self, module: Module) -> list[Behaviour]:
+        """Returns the facts about a top-level package; none for any other module."""
         package = self._packages.get(module.owner or "")
         is_top = module.folders and "." not in module.name
         return behaviours_of(package.name, package.version) if package and is_top else []
 
-    def _lists_names(self, module: Module) -> tuple[str, ...]:
+    def _name_list_files(self, module: Module) -> tuple[str, ...]:
+        """Returns the files in which a package lists its names, as its facts say."""
         return tuple(file for row in self._rows_of(module) for file in row.lists_names_in)
 
     def _is_listed(self, module: Module, name: str) -> bool:
-        paths = (join(module.folders[0], file) for file in self._lists_names(module))
+        """Whether a package that lists its names may have this one."""
+        paths = (join(module.folders[0], file) for file in self._name_list_files(module))
         texts = [self._site.tree.text(path) for path in paths]
         if None in texts or _is_dunder(name) or name.startswith("_"):
             return True
@@ -349,12 +372,14 @@ class Importer:
         return any(source_of(text).mentions(name) for text in texts if text)
 
     def _version_by_metadata(self, module: Module) -> Value:
+        """Returns the version of a top-level module's distribution, or UNKNOWN."""
         package = self._packages.get(module.owner or "")
-        return (
-            package.version if package and package.version and "." not in module.name else UNKNOWN
-        )
+        if package and package.version and "." not in module.name:
+            return package.version
+        return UNKNOWN
 
     def _missing_module(self, name: str, parent: Module | None, state: ImportState) -> Value:
+        """Raises ModuleNotFoundError if a module is surely missing; else returns UNKNOWN."""
         leaf = name.rpartition(".")[2]
         failure = ImportFailure(kind="module", text=f"No module named {name!r}", missing=name)
         folders = parent.folders if parent else self._finder.path
@@ -377,8 +402,8 @@ class Importer:
         return state.doubt()
 
     def _lacks(self, parent: Module, leaf: str) -> bool:
-        """Whether a package is sure to have no submodule but its files."""
-        self._read(parent)
+        """Whether a package surely lacks the submodule `leaf`, for which it has no file."""
+        self._ensure_read(parent)
         source = parent.source
         if not (parent.folders and parent.owner and source and parent.has_ended):
             return False
@@ -438,6 +463,7 @@ class Importer:
         return is_below and self._site.tree.is_folder(folder)
 
     def _owner_of(self, name: str, file: ModuleFile) -> Distribution | None:
+        """Returns the distribution that a module belongs to, by its file or else its name."""
         if owner := self._site.owners.get(self._site.tree.resolve(file.path) or ""):
             return owner
         while name and name not in self._by_root:
@@ -446,6 +472,7 @@ class Importer:
 
     @cached_property
     def _by_root(self) -> dict[str, Distribution]:
+        """The distributions, by the names of the modules that they install."""
         return {root: package for package in self._packages.values() for root in package.modules}
 
 
@@ -465,6 +492,7 @@ _NEVER_STARRED = frozenset(
 
 
 def _no_name(module: str, name: str, supplier: str | None) -> ImportFailure:
+    """Returns the failure for a module that lacks a name."""
     return ImportFailure(
         kind="name",
         text=f"module {module!r} has no {name!r}",

@@ -29,6 +29,7 @@ def searched(how: str, pattern: Value, text: Value) -> Value:
 
 
 def compiled(pattern: Value) -> PartlyKnown:
+    """Returns the stand-in for what `re.compile` gives."""
     return PartlyKnown("pattern", {"pattern": pattern})
 
 

@@ -15,7 +15,10 @@ _WORKED_OUT = ("__getattr__", "__version__", "__all__")
 
 
 class SoundStatements(Statements):
+    """Runs a module only far enough to learn its names, and defers their values."""
+
     def _deferred(self, compute: Callable[[], Value]) -> Value:
+        """Returns a value that is computed when first read; inside a function, at once."""
         if self.scope.outer:
             return compute()
 
@@ -35,21 +38,23 @@ class SoundStatements(Statements):
     def _run_import(self, node: ast.Import) -> None:
         for alias in node.names:
             name = alias.name if alias.asname else alias.name.partition(".")[0]
-            self.bind(self.scope.names, alias.asname or name, self._module(name))
+            self.bind(self.scope.names, alias.asname or name, self._deferred_module(name))
 
     def _run_importfrom(self, node: ast.ImportFrom) -> None:
         module = self.absolute_name(node)
         for alias in node.names:
             if alias.name == "*":
-                self.scope.module.stars.append(self._module(module))
+                self.scope.module.stars.append(self._deferred_module(module))
             else:
-                value = self._name_in(module, alias.name)
+                value = self._deferred_name(module, alias.name)
                 self.bind(self.scope.names, alias.asname or alias.name, value)
 
-    def _module(self, name: str) -> Value:
+    def _deferred_module(self, name: str) -> Value:
+        """Returns the deferred result of `import name`."""
         return self._deferred(lambda: self.modules.imported(name, self))
 
-    def _name_in(self, module: str, name: str) -> Value:
+    def _deferred_name(self, module: str, name: str) -> Value:
+        """Returns the deferred result of `from module import name`."""
         modules = self.modules
         return self._deferred(
             lambda: modules.imported_from(modules.imported(module, self), name, self)

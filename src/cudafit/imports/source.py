@@ -20,6 +20,7 @@ _REST_OF_LINE = rf"""[^\n"'#\\]*(?:(?:{_STRING}|\\.)[^\n"'#\\]*)*(?:\n|\Z)"""
 
 
 def _parentheses(depth: int) -> str:
+    """Returns a pattern for balanced parentheses that nest up to this depth."""
     inner = f"|{_parentheses(depth - 1)}" if depth else ""
     return rf"""\([^()"'#]*(?:(?:{_STRING}{inner})[^()"'#]*)*\)"""
 
@@ -51,7 +52,7 @@ class ModuleSource:
 
     @cached_property
     def statements(self) -> list[ast.stmt] | None:
-        """None if this Python cannot parse it."""
+        """Its statements, with `pass` for functions' bodies; None if it cannot be parsed."""
         if len(self.text) > MAX_SOURCE:
             return None
         statements = parse(self._without_bodies())
@@ -61,16 +62,19 @@ class ModuleSource:
         return statements
 
     def body_of(self, function: ast.FunctionDef) -> list[ast.stmt] | None:
+        """Returns a function's real body, parsed on first use; None if it cannot be parsed."""
         line = function.body[0].lineno
         if line not in self._bodies or not isinstance(function.body[0], ast.Pass):
             return function.body
         if line not in self._parsed:
             outer = parse("\n" * (line - 2) + "def _():\n" + self._bodies[line])
-            is_whole = outer and len(outer) == 1 and isinstance(outer[0], ast.FunctionDef)
-            self._parsed[line] = getattr(outer[0], "body") if outer and is_whole else None  # noqa: B009
+            self._parsed[line] = None
+            if outer and len(outer) == 1 and isinstance(outer[0], ast.FunctionDef):
+                self._parsed[line] = outer[0].body
         return self._parsed[line]
 
     def mentions(self, word: str) -> bool:
+        """Whether the text has this whole word anywhere."""
         return word in self.text and bool(re.search(rf"\b{re.escape(word)}\b", self.text))
 
     @cached_property
@@ -85,6 +89,7 @@ class ModuleSource:
 
     @cached_property
     def _changed_collections(self) -> frozenset[str]:
+        """The names on which its functions call `append` or the like, or set an item."""
         bodies = "".join(self._bodies.values()) if self._bodies else self.text
         starts = (match.start() for match in _CHANGE.finditer(bodies))
         names = (_LAST_WORD.search(bodies, max(0, start - 80), start) for start in starts)
@@ -92,6 +97,7 @@ class ModuleSource:
 
     @cached_property
     def loads_in_a_function(self) -> bool:
+        """Whether the text of one of its functions shows signs of loading a library."""
         return any(map(_LOADS.search, self._bodies.values()))
 
     @property
@@ -105,6 +111,10 @@ class ModuleSource:
         return _ADDS_NAMES.search(self.text) is not None
 
     def _without_bodies(self) -> str:
+        """Returns the text with `pass` for each function's body, and keeps the bodies.
+
+        Line numbers stay the same.
+        """
         text, parts = self.text, []
         position = copied = line = 0
         while match := _SCANNER.search(text, position):
@@ -123,7 +133,10 @@ class ModuleSource:
 
 @lru_cache(maxsize=8000)
 def source_of(text: str) -> ModuleSource:
-    """Plans judge nearly the same environment many times, so each text is parsed once."""
+    """Returns the shared ModuleSource for a text.
+
+    Plans judge nearly the same environment many times, so each text is parsed once.
+    """
     return ModuleSource(text)
 
 

@@ -54,13 +54,14 @@ _METHODS: dict[type, str] = {
 
 
 def standard(name: str) -> Standard:
+    """Returns the stand-in for a name of the standard library, with aliases resolved."""
     return Standard(_ALIASES.get(name, name))
 
 
 def attribute_of_plain(value: Value, name: str) -> Value:
     """Returns an attribute of a path or a version. Raises NotKnownError for any other."""
     if isinstance(value, VersionInfo) and name in ("major", "minor"):
-        return value[name == "minor"]
+        return value[0] if name == "major" else value[1]
     if isinstance(value, PurePosixPath) and name == "parents":
         return tuple(value.parents)
     if name not in _ATTRIBUTES.get(type(value), "").split():
@@ -69,7 +70,10 @@ def attribute_of_plain(value: Value, name: str) -> Value:
 
 
 class StandardLibrary:
-    """It answers for one site. Its calls take and give real Python objects."""
+    """The standard library as it would answer in one site.
+
+    Its calls take and give real Python objects.
+    """
 
     def __init__(self, site: Site) -> None:
         self._site, self._tree = site, site.tree
@@ -103,10 +107,12 @@ class StandardLibrary:
             self._constants["importlib.machinery.EXTENSION_SUFFIXES"] = (own, ".abi3.so", ".so")
 
     def attribute(self, owner: Standard, name: str) -> Value:
+        """Returns the value of a known constant, or else a stand-in for the dotted name."""
         dotted = f"{owner.name}.{name}"
         return self._constants[dotted] if dotted in self._constants else standard(dotted)
 
     def knows(self, function: Standard) -> bool:
+        """Whether `call` can work out this function."""
         return function.name in self._calls
 
     def call(self, function: Standard, arguments: list[Any], keywords: dict[str, Any]) -> Any:
@@ -114,12 +120,7 @@ class StandardLibrary:
 
     def call_method(self, owner: Any, name: str, arguments: list[Any]) -> Any:
         """Calls a method of a string or a path."""
-        if (
-            isinstance(owner, str)
-            and name == "format"
-            and ":" not in owner
-            and "." not in ("".join(part.partition("}")[0] for part in owner.split("{")[1:]))
-        ):
+        if isinstance(owner, str) and name == "format" and _is_simple_format(owner):
             return owner.format(*arguments)
         if name in _METHODS.get(str if isinstance(owner, str) else type(owner), "").split():
             return getattr(owner, name)(*arguments)
@@ -142,12 +143,13 @@ class StandardLibrary:
         return self.variables.get(name, default) if isinstance(name, str) else UNKNOWN
 
     def _absolute(self, path: str | PurePosixPath) -> str:
+        """Returns an absolute path normalised. Raises NotKnownError for a relative one."""
         if not str(path).startswith("/"):
             raise NotKnownError
         return "/" + posixpath.normpath(path).lstrip("/")
 
-    def _seen(self, path: str | PurePosixPath) -> str:
-        """Returns the path, if the site shows truly what is there."""
+    def _visible_path(self, path: str | PurePosixPath) -> str:
+        """Returns the path normalised. Raises NotKnownError unless the site shows it truly."""
         path = self._absolute(path)
         top = path.removeprefix(self._site.site_folders[0]).lstrip("/").partition("/")[0]
         is_inside = any(path.startswith(folder) for folder in self._site.site_folders)
@@ -158,7 +160,8 @@ class StandardLibrary:
         return path
 
     def _exists(self, path: str | PurePosixPath) -> bool:
-        if self._tree.resolve(path := self._seen(path)):
+        """Stands in for `os.path.exists`. Raises NotKnownError where absence proves nothing."""
+        if self._tree.resolve(path := self._visible_path(path)):
             return True
         # Of a wheel, only the binaries and the Python are sure to be listed.
         is_code = ".so" in posixpath.basename(path) or path.endswith((".py", ".dll", ".pyd"))
@@ -167,7 +170,7 @@ class StandardLibrary:
         return False
 
     def _is_beside_other_builds(self, path: str) -> bool:
-        """Whether it is named as a folder of binaries beside it is, but for the numbers."""
+        """Whether a folder of binaries beside the path has its name, but for the numbers."""
         parent, name = posixpath.split(path)
         shape = _NUMBER.sub("0", name)
         alike = [other for other in self._tree.names(parent) if _NUMBER.sub("0", other) == shape]
@@ -175,24 +178,36 @@ class StandardLibrary:
         return any(".so" in posixpath.basename(file) for file in files)
 
     def _is_folder(self, path: str | PurePosixPath) -> bool:
-        return self._exists(path) and self._tree.is_folder(self._seen(path))
+        return self._exists(path) and self._tree.is_folder(self._visible_path(path))
 
     def _names(self, path: str | PurePosixPath) -> list[str]:
+        """Stands in for `os.listdir`."""
         if not self._is_folder(path):
             raise NotKnownError
-        return self._tree.names(self._seen(path))
+        return self._tree.names(self._visible_path(path))
 
     def _glob(self, pattern: str) -> list[str]:
-        found = [] if "**" in pattern else list(self._matches(self._absolute(pattern)))
-        if "**" in pattern or not (found or ".so" in pattern):
+        """Stands in for `glob.glob`, without `**`. No match is trusted only for libraries."""
+        if "**" in pattern:
+            raise NotKnownError
+        found = list(self._matches(self._absolute(pattern)))
+        if not found and ".so" not in pattern:
             raise NotKnownError
         return found
 
     def _matches(self, pattern: str) -> Iterator[str]:
+        """Yields the paths that match an absolute pattern."""
         folder, name = posixpath.split(pattern)
-        for parent in self._matches(folder) if "*" in folder else [self._seen(folder)]:
+        parents = self._matches(folder) if "*" in folder else [self._visible_path(folder)]
+        for parent in parents:
             names = (child for child in self._tree.names(parent) if fnmatchcase(child, name))
             yield from (posixpath.join(parent, child) for child in names)
+
+
+def _is_simple_format(template: str) -> bool:
+    """Whether a template for `str.format` has no colon, and no field that reads an attribute."""
+    fields = (part.partition("}")[0] for part in template.split("{")[1:])
+    return ":" not in template and not any("." in field for field in fields)
 
 
 def spec(name: Value, origin: Value, folders: list[str] | None = None) -> PartlyKnown:

@@ -26,7 +26,7 @@ class Guard(NamedTuple):
     """An `except` clause."""
 
     catches: frozenset[str]
-    goes_on: bool
+    swallows: bool
 
 
 class Modules(Protocol):
@@ -49,6 +49,8 @@ class Modules(Protocol):
 
 
 class ImportState:
+    """What the dry run of one module keeps track of, whatever statement is running."""
+
     def __init__(self, module: Module, modules: Modules) -> None:
         self.module, self.modules = module, modules
         self.scope = Scope(module, module.names)
@@ -69,18 +71,21 @@ class ImportState:
         return self._steps_left > 0
 
     def doubt(self) -> Value:
-        """Notes that something unknown happened, and returns its value."""
+        """Notes that something unknown happened, and returns UNKNOWN."""
         self.doubts += 1
         return UNKNOWN
 
     def bind(self, names: dict[str, Value], name: str, value: Value) -> None:
+        """Sets a name, and logs the change so that `forget` can make it unknown."""
         names[name] = value
         self._changes.append((names, name))
 
     def note_change(self, collection: Collection) -> None:
+        """Logs a change to a collection, so that `forget` can make it unknown."""
         self._changes.append(collection)
 
     def mark(self) -> int:
+        """Returns the present position in the log of changes, to pass to `forget`."""
         return len(self._changes)
 
     def forget(self, mark: int) -> None:
@@ -93,7 +98,7 @@ class ImportState:
 
     @contextmanager
     def conditional(self) -> Iterator[None]:
-        """For code that may not run. What it sets is forgotten, and what it raises is a doubt."""
+        """Wraps code that may not run: what it sets is forgotten, what it raises is a doubt."""
         mark = self.mark()
         self.conditions += 1
         try:
@@ -111,7 +116,7 @@ class ImportState:
         """Records an import or a load, which would raise this exception if it failed."""
         kinds = builtin_kinds(exception)
         nearest = (next((g for g in guards if g.catches & kinds), None) for guards in self.guards)
-        is_guarded = any(guard and guard.goes_on for guard in nearest)
+        is_guarded = any(guard and guard.swallows for guard in nearest)
         is_needed = not (is_guarded or self.conditions)
         self.module.steps.append(ImportStep(target, is_needed, is_guarded, failed, more))
 
@@ -125,6 +130,7 @@ class ImportState:
         return RaisedError(builtin_kinds(exception), self.placed(failure))
 
     def placed(self, failure: ImportFailure) -> ImportFailure:
+        """Returns the failure with the file, line and package of the running code."""
         module = self.scope.module
         file = module.name.replace(".", "/") + ("/__init__.py" if module.folders else ".py")
         return replace(failure, place=f"{file}, line {self.line}", importer=module.owner)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from cudafit.imports.calls import Arguments, Calls, Keywords
-from cudafit.imports.expressions import MAX_TURNS
+from cudafit.imports.expressions import MAX_ITERATIONS
 from cudafit.imports.state import Guard, Modules
 from cudafit.imports.values import (
     UNKNOWN,
@@ -24,8 +24,8 @@ from cudafit.imports.values import (
     Unbound,
     Value,
     builtin_kinds,
+    invalidate,
     members,
-    spoil,
     truth,
 )
 from cudafit.model.imports import ImportFailure
@@ -56,7 +56,7 @@ class _Block:
 
 
 class Statements(Calls):
-    """Runs one module."""
+    """Runs one module. Each kind of statement has a method named for it, such as `_run_if`."""
 
     def __init__(self, module: Module, modules: Modules) -> None:
         super().__init__(module, modules)
@@ -74,6 +74,10 @@ class Statements(Calls):
                 self._skip(statement)
 
     def run_function(self, function: Function, arguments: Arguments, keywords: Keywords) -> Value:
+        """Returns the result of a function in the source.
+
+        Raises NotKnownError if it is not followed.
+        """
         module, node = function.scope.module, function.node
         is_wanted = self.module.is_sound or not module.is_sound
         if not (is_wanted and module.source and self._depth < _MAX_CALL_DEPTH and self.spend()):
@@ -99,8 +103,12 @@ class Statements(Calls):
 
     @contextmanager
     def _block(self, is_function: bool) -> Iterator[_Block]:
-        """Once a block may have been left, the rest of it is conditional."""
-        self._blocks.append(block := _Block(is_function))
+        """Wraps a function's body or a loop.
+
+        Once it may have been left, the rest of it is conditional.
+        """
+        block = _Block(is_function)
+        self._blocks.append(block)
         try:
             yield block
         except RaisedError:
@@ -119,14 +127,15 @@ class Statements(Calls):
                 self.forget(block.left_at)
 
     def _may_jump(self, jump: _JumpError) -> None:
-        spoil(jump.value)
+        """Notes that a jump may have happened, which makes the rest of its block conditional."""
+        invalidate(jump.value)
         is_return = isinstance(jump.statement, ast.Return)
         block = next((b for b in reversed(self._blocks) if b.is_function == is_return), None)
         if block and block.left_at is None:
             block.left_at = self.mark()
             self.conditions += 1
 
-    def _perhaps(self, run: Callable[[], None]) -> RaisedError | None:
+    def _maybe_run(self, run: Callable[[], None]) -> RaisedError | None:
         """Follows code that may not run, and returns what it would be sure to raise."""
         raised = None
         try:
@@ -141,11 +150,11 @@ class Statements(Calls):
         return raised
 
     def _skip(self, statement: ast.stmt) -> None:
-        """For a statement that is not followed: all that it names or binds is unknown."""
+        """Passes over a statement, and makes unknown all that it names or binds."""
         self.doubt()
         for node in ast.walk(statement):
             if isinstance(node, ast.Name):
-                spoil(self.scope.names.get(node.id))
+                invalidate(self.scope.names.get(node.id))
             if isinstance(node, ast.Return):
                 self._may_jump(_JumpError(node))
             for name in _bound_by(node):
@@ -166,7 +175,7 @@ class Statements(Calls):
     def _run_augassign(self, node: ast.AugAssign) -> None:
         before, operand = self.value_of(node.target), self.value_of(node.value)
         result = self.combined(node.op, before, operand)
-        spoil(before)  # a list is changed in place, under all of its names
+        invalidate(before)  # a list is changed in place, under all of its names
         self.assign(node.target, result)
 
     def _run_global(self, node: ast.Global) -> None:
@@ -201,13 +210,17 @@ class Statements(Calls):
                     self.bind(self.scope.names, alias.asname or alias.name, value)
 
     def absolute_name(self, node: ast.ImportFrom) -> str:
+        """Returns the full name of the module that a `from` import names."""
         module = self.scope.module
         parts = module.name.split(".")
-        above = parts[: len(parts) - node.level + bool(module.folders)] if node.level else []
+        # One dot means the module itself if it is a package, and else its parent.
+        levels_up = node.level - 1 if module.folders else node.level
+        above = parts[: len(parts) - levels_up] if node.level else []
         return ".".join([*above, *filter(None, [node.module])])
 
     @contextmanager
     def _binding(self, names: list[str]) -> Iterator[None]:
+        """Wraps an import. If that fails, the names it was to bind are marked as Unbound."""
         try:
             yield
         except RaisedError as error:
@@ -229,15 +242,16 @@ class Statements(Calls):
             annotations = (a.annotation for a in (*positional, *signature.kwonlyargs))
             for annotation in filter(None, (*annotations, node.returns)):
                 self.value_of(annotation)
-        spoil(tuple(defaults.values()))
+        invalidate(tuple(defaults.values()))
         if self._depth:
             # Code that is not followed may call it, and so change the lists that it closes over.
             names = (inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name))
-            spoil(tuple(self.scope.names.get(name) for name in names))
+            invalidate(tuple(self.scope.names.get(name) for name in names))
         function = Function(node, self.scope, defaults) if runs_as_written(node) else UNKNOWN
         self.bind(self.scope.names, node.name, function)
 
     def _reads_annotations(self) -> bool:
+        """Whether a `def` evaluates its annotations, in this Python and this module."""
         is_put_off = self.scope.module.names.get("annotations") is not None
         return self.modules.library.reads_annotations and not is_put_off
 
@@ -255,8 +269,8 @@ class Statements(Calls):
     def _run_if(self, node: ast.If) -> None:
         holds = truth(self.value_of(node.test))
         if holds is None:
-            if_so = self._perhaps(lambda: self.run(node.body))
-            if_not = self._perhaps(lambda: self.run(node.orelse))
+            if_so = self._maybe_run(lambda: self.run(node.body))
+            if_not = self._maybe_run(lambda: self.run(node.orelse))
             if if_so and if_not and if_so.kinds == if_not.kinds:
                 raise if_not
         else:
@@ -264,14 +278,15 @@ class Statements(Calls):
 
     def _run_for(self, node: ast.For) -> None:
         values = members(self.value_of(node.iter))
-        if values is None or len(values) > MAX_TURNS or not self.spend():
-            # An earlier turn may have set what a later one reads.
+        if values is None or len(values) > MAX_ITERATIONS or not self.spend():
+            # An earlier iteration may have set what a later one reads.
             self._skip(node)
-            self._perhaps(lambda: self._loop(node, [UNKNOWN]))
+            self._maybe_run(lambda: self._loop(node, [UNKNOWN]))
         else:
             self._loop(node, values)
 
     def _loop(self, node: ast.For, values: list[Value]) -> None:
+        """Runs a `for` loop's body for each value, and then its `else`."""
         with self._block(is_function=False):
             for value in values:
                 self.assign(node.target, value)
@@ -306,21 +321,27 @@ class Statements(Calls):
             self.doubt()
             if item.optional_vars:
                 self.assign(item.optional_vars, UNKNOWN)
-        self._guarded(node.body, [(Guard(frozenset(caught), True), None)] if caught else [])
+        self._run_guarded_body(
+            node.body, [(Guard(frozenset(caught), True), None)] if caught else []
+        )
 
     def _run_try(self, node: ast.Try) -> None:
-        clauses = [(Guard(self._caught_by(h.type), goes_on(h)), h) for h in node.handlers]
+        clauses = [(Guard(self._caught_by(h.type), swallows(h)), h) for h in node.handlers]
         try:
-            self._guarded(node.body, clauses, node.orelse)
+            self._run_guarded_body(node.body, clauses, node.orelse)
         finally:
             self.run(node.finalbody)
 
-    def _guarded(
+    def _run_guarded_body(
         self,
         body: list[ast.stmt],
         clauses: Sequence[tuple[Guard, ast.ExceptHandler | None]],
         otherwise: Sequence[ast.stmt] = (),
     ) -> None:
+        """Runs the body of a `try` or `with`, and then the handler or `else` that follows.
+
+        If the body may have raised unseen, each of those is run as conditional code.
+        """
         mark, doubts, first_step = self.mark(), self.doubts, len(self.module.steps)
         ending: RaisedError | _JumpError | None = None
         self.guards.append([guard for guard, _ in clauses])
@@ -331,7 +352,7 @@ class Statements(Calls):
         finally:
             self.guards.pop()
         # A handler that raises again leaves no way on but through the body.
-        may_turn_off = self.doubts > doubts and any(guard.goes_on for guard, _ in clauses)
+        may_turn_off = self.doubts > doubts and any(guard.swallows for guard, _ in clauses)
         if isinstance(ending, RaisedError):
             handlers = [handler for guard, handler in clauses if guard.catches & ending.kinds]
             if handlers and handlers[0] and handlers[0].type and not may_turn_off:
@@ -346,10 +367,10 @@ class Statements(Calls):
             if ending:
                 self._may_jump(ending)
             else:
-                self._perhaps(lambda: self.run(otherwise))
+                self._maybe_run(lambda: self.run(otherwise))
             self.forget(mark)
             for _, handler in clauses:
-                self._perhaps(lambda handler=handler: self._handle(handler, None))  # type: ignore[misc]
+                self._maybe_run(lambda handler=handler: self._handle(handler, None))  # type: ignore[misc]
         elif ending:
             raise ending
         else:
@@ -357,7 +378,7 @@ class Statements(Calls):
 
     @contextmanager
     def _guarding_nothing_if_it_fails(self, first_step: int) -> Iterator[None]:
-        """For a handler. If its fallback fails too, the module could not do without the body."""
+        """Wraps a handler. If that raises too, the steps since `first_step` become unguarded."""
         try:
             yield
         except RaisedError:
@@ -367,6 +388,7 @@ class Statements(Calls):
             raise
 
     def _handle(self, handler: ast.ExceptHandler | None, error: RaisedError | None) -> None:
+        """Runs an `except` clause, for this error or, with None, for an unknown one."""
         if error:
             self.caught.append(error.failure)
         if handler is None:
@@ -393,7 +415,8 @@ class Statements(Calls):
         except RaisedError:
             value = UNKNOWN  # Python looks only once something is raised
         names = set()
-        for kind in value if isinstance(value, tuple) else (value,):
+        kinds = value if isinstance(value, tuple) else (value,)
+        for kind in kinds:
             if isinstance(kind, Class):
                 names.add(max(kind.kinds, key=lambda name: len(builtin_kinds(name)) or 99))
             else:
@@ -448,6 +471,7 @@ def _without_call(decorator: ast.expr) -> ast.expr:
 
 
 def _parameters(function: Function, arguments: Arguments, keywords: Keywords) -> dict[str, Value]:
+    """Returns the values of a function's parameters for one call."""
     signature = function.node.args
     positional = [parameter.arg for parameter in (*signature.posonlyargs, *signature.args)]
     every = [*positional, *(parameter.arg for parameter in signature.kwonlyargs)]
@@ -467,6 +491,7 @@ def _shares_variables(body: Sequence[ast.stmt]) -> bool:
 
 
 def _bound_by(node: ast.AST) -> list[str]:
+    """Returns the name that one node binds, if any, in a list."""
     if isinstance(node, ast.Name):
         return [node.id] if isinstance(node.ctx, ast.Store) else []
     if isinstance(node, ast.alias):
@@ -475,12 +500,13 @@ def _bound_by(node: ast.AST) -> list[str]:
 
 
 def _kinds(base: Value) -> frozenset[str]:
+    """Returns the known names of a base class and of its own bases."""
     if isinstance(base, Standard):
         return frozenset({base.name})
     return base.kinds if isinstance(base, Class) else frozenset()
 
 
-def goes_on(handler: ast.ExceptHandler) -> bool:
+def swallows(handler: ast.ExceptHandler) -> bool:
     """Whether an `except` clause ends without raising."""
     return not isinstance(handler.body[-1], ast.Raise)
 

@@ -65,6 +65,8 @@ class ImportStep(NamedTuple):
 
 @dataclass(eq=False)
 class Module:
+    """A module, with what its dry run has learnt so far."""
+
     name: str
     path: str = ""
     """Of its source or its binary. Empty for a namespace package."""
@@ -90,6 +92,8 @@ class Module:
 
 @dataclass(eq=False)
 class Scope:
+    """The variables of a module, class body or function call."""
+
     module: Module
     names: dict[str, Value]
     outer: "Scope | None" = None
@@ -97,6 +101,8 @@ class Scope:
 
 @dataclass(frozen=True, eq=False)
 class Function:
+    """A function that is defined in the source."""
+
     node: ast.FunctionDef
     scope: Scope
     defaults: dict[str, Value]
@@ -104,6 +110,8 @@ class Function:
 
 @dataclass(frozen=True)
 class Class:
+    """A class, known only by name."""
+
     kinds: frozenset[str]
     """Its own name, and those of the bases that are known."""
 
@@ -165,7 +173,7 @@ _SELF_CONTAINED = (str, bytes, int, float, type(None), PurePosixPath, Version)
 
 
 def plain(value: Value, depth: int = 0) -> Any:
-    """Returns the real Python object that a wholly known value stands for."""
+    """Returns the real Python object for a value. Raises NotKnownError if any part is unknown."""
     if isinstance(value, _SELF_CONTAINED):
         return value
     items = value.items if isinstance(value, Collection) else value
@@ -177,7 +185,7 @@ def plain(value: Value, depth: int = 0) -> Any:
 
 
 def wrapped(result: Any) -> Value:
-    """Returns the value for a real Python object."""
+    """Returns the value for a real Python object; UNKNOWN if it is huge or of another type."""
     if isinstance(result, str | bytes | tuple | list | set | dict) and len(result) > MAX_ITEMS:
         return UNKNOWN
     if isinstance(result, int) and abs(result) >> 64:
@@ -210,7 +218,7 @@ def members(value: Value) -> list[Value] | None:
     return list(items) if isinstance(items, tuple | list | dict | str) else None
 
 
-def spoil(value: Value, depth: int = 0) -> None:
+def invalidate(value: Value, depth: int = 0) -> None:
     """Forgets what a collection holds, since code that is not followed now has it."""
     items = value.items if isinstance(value, Collection) else value
     if isinstance(value, Collection):
@@ -218,8 +226,9 @@ def spoil(value: Value, depth: int = 0) -> None:
     if isinstance(value, Deferred) and value.is_collection:
         value.compute = lambda: UNKNOWN
     if isinstance(items, tuple | list | dict) and depth < 4:
-        for item in items.values() if isinstance(items, dict) else items:
-            spoil(item, depth + 1)
+        contents = items.values() if isinstance(items, dict) else items
+        for item in contents:
+            invalidate(item, depth + 1)
 
 
 def builtin_kinds(name: str) -> frozenset[str]:

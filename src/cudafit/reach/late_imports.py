@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from posixpath import join
 
 from cudafit.imports.source import parse
-from cudafit.imports.statements import goes_on
+from cudafit.imports.statements import swallows
 from cudafit.packages.site import Distribution, Site
 from cudafit.reach.imports import module_name
 
@@ -33,7 +33,7 @@ def _guards(statements: list[ast.stmt], name: str, is_guarded: bool) -> Iterator
                 yield is_guarded
         elif isinstance(statement, ast.Try):
             yield from _guards(
-                statement.body, name, is_guarded or any(map(goes_on, statement.handlers))
+                statement.body, name, is_guarded or any(map(swallows, statement.handlers))
             )
             rest = [inner for handler in statement.handlers for inner in handler.body]
             yield from _guards([*rest, *statement.orelse, *statement.finalbody], name, is_guarded)
