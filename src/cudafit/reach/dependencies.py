@@ -11,7 +11,10 @@ from cudafit.reach.imports import DryImports
 
 
 class Dependencies:
-    """A package is aside if all that require it reach the GPU without importing it."""
+    """Tells which packages are *aside*: needed only for a part of another package.
+
+    A package is aside if all that require it reach the GPU without importing it.
+    """
 
     def __init__(self, site: Site, imports: DryImports) -> None:
         self._site, self._imports = site, imports
@@ -19,7 +22,7 @@ class Dependencies:
         self._aside: dict[str, str] = {}
 
     def aside_of(self, package: Distribution) -> str:
-        """The name of a package that it is aside to; empty if it is needed outright."""
+        """Returns the name of a package that this one is aside to; empty if it is needed."""
         # Wrappers import their framework late, and it is their way to the GPU all the same.
         row = package.framework
         is_a_host = row and _uses_gpu(package) and (row.serves or not row.compiles)
@@ -30,9 +33,10 @@ class Dependencies:
         others = (each for user, each in self._imports.chosen.items() if user is not package)
         if any(package.name in imported.needed_packages for imported in others):
             return ""
-        return self._aside_of(package)
+        return self._aside_through_parents(package)
 
-    def _aside_of(self, package: Distribution) -> str:
+    def _aside_through_parents(self, package: Distribution) -> str:
+        """Returns a package that this one is aside to, if it is aside in each that requires it."""
         if package.name not in self._aside:
             self._aside[package.name] = ""  # until it is known, since requirements may go round
             parents = [] if package.is_asked else self._parents.get(package.name, [])
@@ -41,12 +45,14 @@ class Dependencies:
         return self._aside[package.name]
 
     def _aside_in(self, parent: Distribution, package: Distribution) -> str:
+        """Returns the parent's name if it can do without the package; else what it is aside to."""
         can_do_without = self._has_another_way(parent, package) or not self._leads_to_gpu(package)
         if not self._is_imported_by(parent, package) and can_do_without:
             return parent.name
-        return self._aside_of(parent)
+        return self._aside_through_parents(parent)
 
     def _leads_to_gpu(self, package: Distribution) -> bool:
+        """Whether the package, or any that it requires, bears on the GPU."""
         below = (self._packages.get(name) for name in self._site.required_by(package))
         return any(_bears_on_gpu(other) for other in (package, *below) if other)
 
@@ -58,6 +64,7 @@ class Dependencies:
         return is_linked or not imported.is_read or package.name in imported.needed_packages
 
     def _has_another_way(self, parent: Distribution, package: Distribution) -> bool:
+        """Whether the parent reaches the GPU without the package: by its kernels, or others'."""
         others = (self._packages.get(name) for name in parent.always_requires)
         return any(binary.judged_code for binary in parent.binaries.values()) or any(
             _uses_gpu(other) and (other.framework or self._is_imported_by(parent, other))
@@ -67,7 +74,10 @@ class Dependencies:
         )
 
     def _can_be_imported(self, package: Distribution) -> bool:
-        """A wheel of libraries alone is loaded in ways that no import shows."""
+        """Whether the package is used by importing it.
+
+        A wheel of libraries alone is loaded in ways that no import shows.
+        """
         is_library = is_nvidia_library(package.name) or package.kind != "python"
         folders = (join(package.folder, *module.split(".")) for module in package.modules)
         has_source = any(self._site.tree.resolve(f"{folder}/__init__.py") for folder in folders)
@@ -75,6 +85,7 @@ class Dependencies:
 
     @cached_property
     def _parents(self) -> dict[str, list[Distribution]]:
+        """For each package's name, the packages that always require it."""
         parents: dict[str, list[Distribution]] = {}
         for package in self._packages.values():
             for name in package.always_requires:
@@ -83,13 +94,16 @@ class Dependencies:
 
 
 def _bears_on_gpu(package: Distribution) -> bool:
-    return bool(package.framework) or _uses_gpu(package) or _is_cpu_build(package)
+    """Whether the package is a framework, uses the GPU, or has builds that do."""
+    return bool(package.framework) or _uses_gpu(package) or _has_gpu_builds(package)
 
 
 def _uses_gpu(package: Distribution) -> bool:
+    """Whether the package generates kernels, or has a binary that touches the GPU."""
     rows = behaviours_of(package.name, package.version)
     return any(row.generates for row in rows) or any(map(touches_gpu, package.binaries.values()))
 
 
-def _is_cpu_build(package: Distribution) -> bool:
+def _has_gpu_builds(package: Distribution) -> bool:
+    """Whether the package is known to have builds for the GPU, whichever this one is."""
     return any(row.has_gpu_builds for row in behaviours_of(package.name, package.version))

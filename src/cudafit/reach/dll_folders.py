@@ -21,7 +21,7 @@ _SETS_PATH = re.compile(r"""["']PATH["']\]\s*\+?=""")
 
 
 class LoaderSource:
-    """Those of its modules that load DLLs, or add folders for that."""
+    """The source of a package's modules that load DLLs or add folders for that, read lazily."""
 
     def __init__(self, tree: Tree, package: Distribution) -> None:
         sources = map(tree.text, islice(_modules(tree, package), _MAX_FILES))
@@ -29,9 +29,10 @@ class LoaderSource:
         self._text = ""
 
     def names(self, folder: str, for_a_library: bool) -> bool:
-        """True also where that cannot be told. `folder` is relative to site-packages.
+        """Whether the source may make the DLLs in this folder loadable.
 
-        A library's own LoadLibrary takes what is loaded or on PATH, and ignores added folders.
+        `folder` is relative to site-packages. `for_a_library` is for a library's own LoadLibrary,
+        which takes what is loaded or on PATH, and ignores added folders.
         """
         if for_a_library and not self._has(_PRELOADS, _SETS_PATH):
             return False
@@ -42,13 +43,13 @@ class LoaderSource:
 
     @property
     def finds(self) -> tuple[str, ...]:
-        """As in windows.toml."""
+        """Which of "PATH" and "CUDA_PATH" the source searches, as `finds` in the facts says."""
         uses_path = self._has(_USES_PATH, _SETS_PATH)
         path = ("PATH",) if uses_path else ()
         return (*path, "CUDA_PATH") if self._has(_USES_TOOLKIT) else path
 
     def _has(self, *patterns: re.Pattern[str]) -> bool:
-        """No more is read than it takes."""
+        """Whether any of the patterns occurs in the source. No more is read than it takes."""
         text: str | None = self._text
         while text is not None and not any(pattern.search(text) for pattern in patterns):
             text = next(self._unread, None)
@@ -57,7 +58,7 @@ class LoaderSource:
 
 
 def _modules(tree: Tree, package: Distribution) -> Iterator[str]:
-    """The shallowest first."""
+    """Yields the paths of a package's Python files, the shallowest first."""
     tops = [join(package.folder, name) for name in import_names(package)]
     yield from (f"{top}.py" for top in tops)
     folders = list(filter(tree.is_folder, tops))

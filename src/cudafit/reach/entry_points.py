@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cudafit.facts.behaviours import behaviours_of
 from cudafit.facts.frameworks import framework_of
 from cudafit.facts.libraries import comes_with_driver, library_of, touches_gpu
-from cudafit.facts.project_records import Framework
+from cudafit.facts.project_records import Framework, KernelChoice
 from cudafit.loader.windows import WindowsSearch
 from cudafit.model.artifact import Role
 from cudafit.model.binary import Binary
@@ -25,6 +25,8 @@ _NUMBERS = re.compile(r"[0-9]+")
 
 
 class Start(NamedTuple):
+    """An entry point: a file from which loading starts, and how much it matters."""
+
     path: str
     role: Role
     feature: str = ""
@@ -36,19 +38,27 @@ class Start(NamedTuple):
 
 
 def was_essential(imports: DryImports, package: Distribution, path: str) -> bool:
-    """For a binary that is gone, of which only the name is left."""
-    relative, rows = package.relative(path), behaviours_of(package.name, package.version)
-    patterns = [choice.files for row in rows for choice in row.chooses if choice.gpus == "-"]
-    patterns += package.framework.essential if package.framework else ()
+    """Whether a binary that is gone was one that the package needs, judging by its path."""
+    framework, relative = package.framework, package.relative(path)
     # Of several builds, the one that is gone may be one that is never picked.
-    if package.kind != "python" or (package.framework and package.framework.variant_follows):
+    if package.kind != "python" or (framework and framework.variant_follows):
         return False
-    return any(fnmatchcase(relative, pattern) for pattern in patterns) or (
-        ".so" in relative and module_name(relative) in imports.of(package).needed_modules
-    )
+    if any(choice.gpus == "-" for choice in _kernel_choices(package, path)):
+        return True
+    if framework and any(fnmatchcase(relative, pattern) for pattern in framework.essential):
+        return True
+    return ".so" in relative and module_name(relative) in imports.of(package).needed_modules
+
+
+def _kernel_choices(package: Distribution, path: str) -> list[KernelChoice]:
+    """Returns the package's facts about which GPUs it picks this file for."""
+    relative, rows = package.relative(path), behaviours_of(package.name, package.version)
+    return [choice for row in rows for choice in row.chooses if fnmatchcase(relative, choice.files)]
 
 
 class EntryPoints:
+    """Works out a package's entry points, from its facts, its dry import and its binaries."""
+
     def __init__(self, site: Site, package: Distribution, imports: DryImports) -> None:
         self._site, self._package, self._imports = site, package, imports
         self.imported = imports.of(package) if imports.matters(package) else PackageImport()
@@ -62,20 +72,23 @@ class EntryPoints:
         if not package.framework:
             others = for_other_torches(site, package)
             usable = self._without_passed_over({p: usable[p] for p in usable if p not in others})
-        self._binaries = usable or (
-            package.binaries if len(package.binaries) == 1 and package.kind == "files" else {}
-        )
+        if not usable and package.kind == "files" and len(package.binaries) == 1:
+            usable = package.binaries
+        self._binaries = usable
 
     def starts(self) -> list[Start]:
-        """The most important first."""
+        """Returns the entry points, the most important first."""
         framework = self._package.way_of_loading(self._site.search.os)
         starts = list(self._of_framework(framework)) if framework else []
         if not any(start.role == "essential" for start in starts):
-            starts = list(self._of_stranger())
+            starts = list(self._of_unknown_package())
         return [start._replace(variant=self._variants.get(start.path, "")) for start in starts]
 
     def _without_passed_over(self, binaries: dict[str, Binary]) -> dict[str, Binary]:
-        """Of files that differ only by a version in their paths, an import takes one."""
+        """Returns the binaries, less those whose path differs only by numbers from a loaded one.
+
+        Of such a set of builds, an import takes one.
+        """
         imported, own = self.imported, self._package.binaries
         loaded = {p for p, load in imported.loads.items() if p in own and not load.failed}
         picked = {_NUMBERS.sub("0", path) for path in loaded if _NUMBERS.search(basename(path))}
@@ -87,6 +100,7 @@ class EntryPoints:
         }
 
     def _can_load(self, path: str, binary: Binary) -> bool:
+        """Whether the file may be loaded here: it is no stub, test, driver or foreign build."""
         relative = self._package.relative(path)
         in_python = self._package.kind == "python"
         return not (
@@ -98,15 +112,16 @@ class EntryPoints:
         )
 
     def _is_for_here(self, path: str, binary: Binary) -> bool:
+        """Whether the file is for this site's system and CPU and, on Windows, its Python."""
         search = self._site.search
         if not isinstance(search, WindowsSearch):
             return binary.system == "Linux" and binary.arch in (None, search.arch)
         if binary.system != "Windows":
             return binary.kind in ("gpu-code", "damaged")
         if not (path.lower().endswith(".pyd") and search.python):
-            return (binary.arch in (None, search.arch) and binary.kind != "program") or (
-                binary.kind == "program" and self._package.kind != "python"
-            )
+            if binary.kind == "program":
+                return self._package.kind != "python"
+            return binary.arch in (None, search.arch)
         # Python goes by an extension's name. If none has the right one, the wrong one is at fault.
         own = f".cp{search.python[0]}{search.python[1]}-{_WINDOWS_TAGS.get(search.arch)}.pyd"
         module = path[: len(path) - len(basename(path))] + basename(path).partition(".")[0]
@@ -118,6 +133,7 @@ class EntryPoints:
         return path.endswith(own) or not (is_tagged and module + own in self._package.binaries)
 
     def _of_framework(self, framework: Framework) -> Iterator[Start]:
+        """Yields the starts that a framework's facts list, then other GPU code as plugins."""
         left = {path: self._package.relative(path) for path in self._binaries}
         listed: list[tuple[str, Role, str]] = [(p, "essential", "") for p in framework.essential]
         listed += [
@@ -132,7 +148,7 @@ class EntryPoints:
             if binary.kind == "damaged" or (binary.judged_code and binary.kind != "program"):
                 yield Start(path, "optional", plugin=True)
 
-    def _of_stranger(self) -> Iterator[Start]:
+    def _of_unknown_package(self) -> Iterator[Start]:
         """Yields the starts of a package that the tables do not know."""
         roots = self._roots()
         # Such a package computes through its framework, and its own libraries only help.
@@ -141,14 +157,16 @@ class EntryPoints:
         on_gpu = [path for path in roots if self._reaches_gpu(path) and not is_carried]
         loaded: list[Start] = []
         if self._package.kind == "python":
-            aside = {path: less for path in roots if (less := self._role_aside(path))}
-            loaded = [self._loaded(path) for path in self._binaries if self._is_needed(path)]
+            aside = {path: less for path in roots if (less := self._lesser_role(path))}
+            loaded = [
+                self._essential_start(path) for path in self._binaries if self._is_needed(path)
+            ]
             yield from loaded
             for path, less in aside.items():
                 if less != "unreached":
                     yield Start(path, less, plugin=self._may_be_a_plugin(path))
             roots, on_gpu = ([p for p in paths if p not in aside] for paths in (roots, on_gpu))
-            certain = self._imported(on_gpu)
+            certain = self._always_loaded(on_gpu)
         else:
             programs = [path for path in on_gpu if self._binaries[path].kind == "program"]
             certain = programs or [p for p in on_gpu if self._binaries[p].kind != "gpu-code"]
@@ -166,10 +184,8 @@ class EntryPoints:
                 yield Start(path, role, plugin=self._may_be_a_plugin(path) and has_a_core)
 
     def _may_be_a_plugin(self, path: str) -> bool:
-        rows = behaviours_of(self._package.name, self._package.version)
-        chosen = (choice.files for row in rows for choice in row.chooses)
-        is_chosen = any(fnmatchcase(self._package.relative(path), files) for files in chosen)
-        return self._binaries[path].kind == "library" and not is_chosen
+        """Whether the file is a plain library that the package is not known to pick by GPU."""
+        return self._binaries[path].kind == "library" and not _kernel_choices(self._package, path)
 
     def _is_needed(self, path: str) -> bool:
         """Whether its own import loads the file, or that of a package that the user chose."""
@@ -177,7 +193,7 @@ class EntryPoints:
             return self.imported.needs(path)
         return any(each.needs(path) for each in (self.imported, *self._imports.chosen.values()))
 
-    def _loaded(self, path: str) -> Start:
+    def _essential_start(self, path: str) -> Start:
         """Returns the start for a file that must load. Its kernels may still serve one feature."""
         is_a_feature = self._binaries[path].is_specialised and self._has_another_way(path)
         is_main = self.imported.needs(path) and not is_a_feature
@@ -190,9 +206,10 @@ class EntryPoints:
 
     @property
     def _has_framework(self) -> bool:
+        """Whether the package requires or imports a framework."""
         return any(map(framework_of, (*self._package.requires, *self.imported.needed_packages)))
 
-    def _role_aside(self, path: str) -> Role | None:
+    def _lesser_role(self, path: str) -> Role | None:
         """Returns a lesser role for a file that shows signs of being off the main path."""
         binary, load = self._binaries[path], self.imported.loads.get(path)
         if self._is_needed(path):
@@ -223,12 +240,16 @@ class EntryPoints:
 
     @property
     def _generates(self) -> bool:
+        """Whether the package is known to generate kernels as it runs."""
         return any(
             row.generates for row in behaviours_of(self._package.name, self._package.version)
         )
 
     def _roots(self) -> list[str]:
-        """What no other file of the package links. Those that open others by name come first."""
+        """Returns the programs, extensions, and libraries that no other file here links.
+
+        Those that open others by name come first.
+        """
         needed = {name for b in self._binaries.values() for name in b.linkage.needed}
         roots = [
             path
@@ -239,10 +260,12 @@ class EntryPoints:
         return sorted(roots or self._binaries, key=lambda path: not self._opens_others(path))
 
     def _opens_others(self, path: str) -> bool:
+        """Whether the file is one of NVIDIA's libraries that opens its parts by name."""
         library = library_of(self._binaries[path].linkage.soname)
         return bool(library and library.opens)
 
     def _reaches_gpu(self, path: str) -> bool:
+        """Whether the file, or any that it links in the site, touches the GPU."""
         paths = [path]
         for member in paths:
             binary = self._site.owners[member].binaries[member]
@@ -252,7 +275,11 @@ class EntryPoints:
                 paths += [p for p in self._site.by_soname.get(name, ()) if p not in paths]
         return False
 
-    def _imported(self, paths: list[str]) -> list[str]:
+    def _always_loaded(self, paths: list[str]) -> list[str]:
+        """Returns those of the paths that are taken to be loaded on every run.
+
+        They are NVIDIA's libraries, or else a lone path, or else those that the import needs.
+        """
         known = [path for path in paths if library_of(self._binaries[path].linkage.soname)]
         if known or len(paths) < 2:
             return known or paths

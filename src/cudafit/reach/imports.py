@@ -57,6 +57,7 @@ class PackageImport:
     """How it fails unless the machine has something that none of the packages brings."""
 
     def needs(self, path: str) -> bool:
+        """Whether the import cannot do without this file, or fails because of it."""
         blamed = (file for f in (self.failure, self.unsupplied) if f for file in f.files)
         return (path in self.loads and self.loads[path].is_needed) or path in blamed
 
@@ -86,6 +87,7 @@ class DryImports:
         }
 
     def of(self, package: Distribution) -> PackageImport:
+        """Returns what importing the package does."""
         if package not in self._done:
             self._done[package] = self._import(package)
         return self._done[package]
@@ -99,7 +101,7 @@ class DryImports:
         )
 
     def may_not_load(self, package: Distribution) -> bool:
-        """Whether anything stands against one of the package's libraries."""
+        """Whether one of the package's libraries fails to load, or wants an executable stack."""
         return any(
             binary.executable_stack or self._native.failure(path)
             for path, binary in package.binaries.items()
@@ -107,6 +109,7 @@ class DryImports:
         )
 
     def _import(self, package: Distribution) -> PackageImport:
+        """Runs the dry import of a package's entry modules, and returns its summary."""
         rows = behaviours_of(package.name, package.version)
         if package.kind != "python" or any(row.import_is_sound for row in rows):
             return PackageImport()
@@ -122,7 +125,7 @@ class DryImports:
         result.modules = names
         result.failure = result.failure or self._lack_of_a_build(package)
         is_open = result.counts_on_more and self._site.is_whole and not result.failure
-        if is_open and (raised := self._unassuming.run(names, package.name).raised):
+        if is_open and (raised := self._strict_importer.run(names, package.name).raised):
             result.unsupplied = replace(raised.failure, may_be_supplied=True)
         return result
 
@@ -142,7 +145,8 @@ class DryImports:
         return bool(self._site.tree.resolve(join(package.folder, *module.split("."), "api.py")))
 
     @cached_property
-    def _unassuming(self) -> Importer:
+    def _strict_importer(self) -> Importer:
+        """An importer that takes nothing to come from outside the site's packages."""
         loads = NativeLoads(self._site, self._interpreter)
         return Importer(self._site, loads.failure, assumes_more=False)
 
@@ -186,14 +190,14 @@ def users_imports(site: Site, package: Distribution, imports: DryImports) -> lis
 
 
 def framework_libraries(package: Distribution) -> set[str]:
-    """Returns its own sonames, as against the OpenMP and other runtimes that it bundles."""
+    """Returns a framework's own sonames, without OpenMP and the other runtimes it bundles."""
     sonames = {binary.linkage.soname or "" for binary in package.binaries.values()}
-    own = (
-        f"lib{package.framework_name}",
-        *(package.framework.libraries if package.framework else ()),
-        *(package.on_windows.libraries if package.on_windows else ()),
-    )
-    return {name for name in sonames if name.startswith(own)}
+    prefixes = [f"lib{package.framework_name}"]
+    if package.framework:
+        prefixes += package.framework.libraries
+    if package.on_windows:
+        prefixes += package.on_windows.libraries
+    return {name for name in sonames if name.startswith(tuple(prefixes))}
 
 
 def import_names(package: Distribution) -> list[str]:
@@ -203,12 +207,13 @@ def import_names(package: Distribution) -> list[str]:
 
 
 def module_name(relative_path: str) -> str:
-    """`pkg/_C.cpython-311-x86_64-linux-gnu.so` is `pkg._C`."""
+    """Returns an extension's module name, such as `pkg._C` for `pkg/_C.abi3.so`."""
     *folders, name = relative_path.split("/")
     return ".".join([*folders, name.partition(".")[0]])
 
 
 def _letters(name: str) -> str:
+    """Returns a name in lower case, without separators."""
     return re.sub(r"[-_.]", "", name).lower()
 
 
@@ -230,12 +235,13 @@ def _summary(script: Module, package: str) -> PackageImport:
         elif (target, is_needed, is_guarded) not in seen:
             seen.add((target, is_needed, is_guarded))
             _note_module(result, target, is_needed, package)
-            inner = () if target.is_sound else reversed(target.steps)
-            pending += ((each, target, is_needed, is_guarded) for each in inner)
+            if not target.is_sound:
+                pending += ((s, target, is_needed, is_guarded) for s in reversed(target.steps))
     return result
 
 
 def _note_load(result: PackageImport, path: str, load: Load, holder: Module, package: str) -> None:
+    """Adds to the summary a library that the module `holder` loads. An empty path is unknown."""
     if path:
         # Of several ways to one library, the one that can least do without it counts.
         known = result.loads.get(path)
@@ -248,6 +254,7 @@ def _note_load(result: PackageImport, path: str, load: Load, holder: Module, pac
 
 
 def _note_module(result: PackageImport, module: Module, is_needed: bool, package: str) -> None:
+    """Adds an imported module to the summary of this package's import."""
     owners = {module.owner} if module.owner else set()
     result.packages |= owners
     if is_needed:

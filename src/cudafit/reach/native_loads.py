@@ -18,31 +18,38 @@ from cudafit.packages.site import Site
 
 
 class NativeLoads:
+    """Tries libraries in one process, which keeps those that load."""
+
     def __init__(self, site: Site, interpreter: Process) -> None:
         self._site, self._process = site, interpreter
         self._hosts = [p for p in site.packages if p.framework and p.framework.symbols]
         numpy = next((package for package in site.packages if package.name == "numpy"), None)
         self._numpy = leading_version(numpy.version) if numpy else ()
-        self._sound: set[str] = set()
+        self._loadable: set[str] = set()
 
     def failure(self, target: str) -> ImportFailure | None:
         """Returns why the library at this path, or of this name, would not load."""
         owner = self._site.owners.get(target)
         # A framework finds its libraries in ways of its own, which its row describes.
-        if target in self._sound or self._site.search.os != "linux" or (owner and owner.framework):
+        if (
+            target in self._loadable
+            or self._site.search.os != "linux"
+            or (owner and owner.framework)
+        ):
             return None
         process = self._process.fork()
         loaded = process.open(target, rescue=self._any_copy)
         if isinstance(loaded, Miss):
             return self._absent(target)
-        unsound = [one for one in _with_needs(loaded) if one.found.real not in self._sound]
-        failures = [found for one in unsound for found in self._faults_of(one, loaded)]
+        unchecked = [one for one in _with_needs(loaded) if one.found.real not in self._loadable]
+        failures = [found for one in unchecked for found in self._faults_of(one, loaded)]
         if not failures:
             self._process = process
-            self._sound.update(one.found.real for one in unsound)
+            self._loadable.update(one.found.real for one in unchecked)
         return min(failures, key=lambda failure: failure.may_be_supplied, default=None)
 
     def _absent(self, target: str) -> ImportFailure | None:
+        """Returns the failure for a library that is not found; None if the machine supplies it."""
         if "/" not in target and self._is_given(target):
             return None
         return ImportFailure(
@@ -54,6 +61,8 @@ class NativeLoads:
         )
 
     def _faults_of(self, one: Loaded, first: Loaded) -> Iterator[ImportFailure]:
+        """Yields the reasons why `one`, which is `first` or a dependency, keeps `first` out."""
+
         def failure(text: str, may_be_supplied: bool = False) -> ImportFailure:
             files = (first.found.real,)
             return ImportFailure(
@@ -76,6 +85,7 @@ class NativeLoads:
             yield failure(f"{one.name} was compiled for another NumPy")
 
     def _lacking_symbols(self, one: Loaded, first: Loaded) -> list[str]:
+        """Returns the framework's symbols that `one` calls and nothing in reach exports."""
         for host in self._hosts:
             if names := called_symbols(one.found.binary, frameworks()[host.framework_name or ""]):
                 owner = self._site.owners[one.found.real]
@@ -85,10 +95,12 @@ class NativeLoads:
         return []
 
     def _is_given(self, name: str) -> bool:
+        """Whether the driver or the future machine is taken to supply this library."""
         is_common = is_everywhere(name) or is_usual(name)
         return comes_with_driver(name) or (is_common and not self._site.installed)
 
     def _any_copy(self, name: str) -> Found | None:
+        """Returns any package's copy of a library, or None."""
         copies = self._site.by_soname.get(name, ())
         found = (self._site.search.at(path, PlaceKind.PACKAGE_PRELOAD) for path in copies)
         return next(filter(None, found), None)

@@ -60,6 +60,7 @@ class Reach:
         self._promote_if_none_loads()
 
     def _follow_essential(self, starts: list[Start]) -> None:
+        """Follows the essential starts, with what a framework preloads and opens by name."""
         framework = self._package.way_of_loading(self._site.search.os)
         if not framework:
             self._follow_import()
@@ -87,8 +88,10 @@ class Reach:
                 self._load(path, self.process)
 
     def _follow(self, start: Start, process: Process) -> Loaded | None:
+        """Loads one start, records the files that it reaches, and returns it as loaded."""
         if self._package.binaries[start.path].kind == "program":
-            loaded: Loaded | Miss | None = (process := self._started(start.path)).main
+            process = self._new_process(start.path)
+            loaded: Loaded | Miss | None = process.main
         else:
             loaded = self._load(start.path, process)
         if not isinstance(loaded, Loaded):
@@ -99,35 +102,40 @@ class Reach:
             self._visit(loaded, start, lesser(start.role, start.gpu_limit), process)
         return loaded
 
-    def _started(self, path: str) -> Process:
+    def _new_process(self, path: str) -> Process:
+        """Returns a new process that runs this program."""
         return Process(self.process.search, path, self._rescue)
 
     def _load(self, path: str, process: Process) -> Loaded | Miss:
+        """Loads a library by its path, as the package's Python would."""
         return process.open(path, rescue=self._rescue)
 
     def _open(self, name: str, caller: Loaded, process: Process) -> Loaded | Miss:
-        """A library asks for another by name, as it runs."""
+        """Loads a library by name, as `caller` asks for it while it runs."""
         return process.open(name, caller, self._rescue)
 
-    def _spelt(self, soname: str) -> str:
-        """What this system calls one of NVIDIA's libraries."""
+    def _system_name(self, soname: str) -> str:
+        """Returns this system's name for one of NVIDIA's libraries."""
         return soname
 
     def _as_asked(self, holder: Loaded, name: str) -> str:
-        """A needed library's name, as the file spells it."""
+        """Returns a needed library's name as `holder` spells it."""
         return name
 
     def _is_given(self, name: str) -> bool:
-        """It is the target's to supply."""
+        """Whether the target machine is to supply this library."""
         return comes_with_driver(name)
 
     def _uses_path(self, start: Start) -> bool:
+        """Whether Windows' PATH is searched for what this start links."""
         return True
 
     def _is_taken_for_granted(self, name: str) -> bool:
+        """Whether the library belongs in a folder out of sight, and is taken to be there."""
         return False
 
     def _lacks_foreign_library(self, loaded: Loaded) -> bool:
+        """Whether the file links a missing library that is neither NVIDIA's nor the machine's."""
         return self._site.is_whole and any(
             isinstance(result, Miss)
             and not (library_of(name) or self._is_given(name) or self._is_taken_for_granted(name))
@@ -136,6 +144,7 @@ class Reach:
         )
 
     def _visit(self, root: Loaded, start: Start, gpu_role: Role, process: Process) -> None:
+        """Records a loaded file and all that it links or opens, with the roles of `start`."""
         pending = [(root, start, gpu_role)]
         for loaded, start, gpu_role in pending:
             if not self._record(loaded, start, gpu_role):
@@ -145,7 +154,7 @@ class Reach:
                     self._note_absent(loaded, name, result, start, linked=True)
                     continue
                 self._note_link(loaded, name, result)
-                if self._answers_for(result):
+                if self._is_responsible_for(result):
                     pending.append((result, *self._as_dependency(result, start, gpu_role)))
             pending += self._sublibraries(loaded, start, gpu_role, process)
             if not self._package.way_of_loading(process.search.os):
@@ -154,13 +163,16 @@ class Reach:
                 self._note_link(loaded, _DRIVER, process.fork().open(_DRIVER, loaded))
 
     def _opens_driver(self, loaded: Loaded, start: Start) -> bool:
-        """The CUDA runtime does, and so do the frameworks that load the runtime by name."""
+        """Whether the file opens libcuda by name.
+
+        The CUDA runtime does, and so do the frameworks that load the runtime by name.
+        """
         is_opener = loaded.found.real == start.path and self._package.framework is not None
         binary = loaded.found.binary
         return bool(binary.runtime or (is_opener and self._package.cuda))
 
     def _record(self, loaded: Loaded, start: Start, gpu_role: Role) -> bool:
-        """False if the file was already known to matter as much."""
+        """Adds a file or raises its roles, and returns whether to visit its dependencies."""
         path = loaded.found.real
         self._reached_by.setdefault(path, set())
         is_new_to_start = start.path not in self._reached_by[path]
@@ -191,14 +203,18 @@ class Reach:
         )
         return True
 
-    def _answers_for(self, loaded: Loaded) -> bool:
-        """The driver is the target's, and a package that can be imported is judged on its own."""
+    def _is_responsible_for(self, loaded: Loaded) -> bool:
+        """Whether a dependency is judged as part of this package.
+
+        The driver is the target's, and a package that can be imported is judged on its own.
+        """
         owner = self._site.owners.get(loaded.found.real)
         if comes_with_driver(loaded.name):
             return False
         return owner is None or owner is self._package or not owner.is_imported
 
     def _as_dependency(self, loaded: Loaded, start: Start, gpu_role: Role) -> tuple[Start, Role]:
+        """Returns a dependency's start and GPU role, lowered if it is a seldom used library."""
         library = library_of(loaded.found.binary.linkage.soname)
         framework = self._package.framework
         makes_all = framework.compiles if framework else not self._has_kernels
@@ -212,11 +228,12 @@ class Reach:
 
     @cached_property
     def _has_kernels(self) -> bool:
-        """Its own, or a framework's."""
+        """Whether the package has kernels of its own, or requires a framework."""
         own = self._package.binaries.values()
         return any(b.judged_code for b in own) or any(map(framework_of, self._package.requires))
 
     def _note_link(self, holder: Loaded, name: str, result: Loaded | Miss) -> None:
+        """Records on `holder` which file it got for a name, if it got one."""
         file, name = self.files[holder.found.real], self._as_asked(holder, name)
         if isinstance(result, Loaded) and all(known.soname != name for known in file.links):
             found = result.found
@@ -238,6 +255,7 @@ class Reach:
     def _note_absent(
         self, holder: Loaded, name: str, miss: Miss, start: Start, linked: bool
     ) -> None:
+        """Records on `holder` a library that is missing, unless the target is to supply it."""
         file, name = self.files[holder.found.real], self._as_asked(holder, name)
         if not self._is_given(name) and all(known.soname != name for known in file.absent):
             absent = Absent(
@@ -254,13 +272,14 @@ class Reach:
     def _sublibraries(
         self, loaded: Loaded, start: Start, gpu_role: Role, process: Process
     ) -> Iterator[tuple[Loaded, Start, Role]]:
+        """Opens the parts of a library such as cuDNN, and yields those found with their roles."""
         soname = loaded.found.binary.linkage.soname or ""
         # A bundled copy carries its whole release in its name, and still asks by the major.
         library, number = library_of(soname), split_soname(soname)[1].partition(".")[0]
         if not library:
             return
         for stem in library.opens.get(number, ()):
-            name = self._spelt(f"{stem.lstrip('?')}.so.{number}")
+            name = self._system_name(f"{stem.lstrip('?')}.so.{number}")
             result = self._open(name, loaded, process)
             is_extra = stem.startswith("?")
             self._note_link(loaded, name, result)
@@ -274,14 +293,19 @@ class Reach:
     def _named_libraries(
         self, loaded: Loaded, start: Start, process: Process
     ) -> Iterator[tuple[Loaded, Start, Role]]:
-        """Unless a table says more, each counts as one feature. Any release named will do."""
+        """Opens the math libraries that a file names, and yields those found with their roles.
+
+        Unless a table says more, each counts as one feature. Any release named will do.
+        """
         rows = behaviours_of(self._package.name, self._package.version)
         needed = {stem for row in rows for stem in row.opens}
         for library, alike in groupby(loaded.found.binary.opens, library_of):
             results = {name: self._open(name, loaded, process) for name in alike}
             title = library.title if library else ""
-            use = start._replace(role="optional", feature=f"what it does through {title}")
-            use = start if any(split_soname(name)[0] in needed for name in results) else use
+            if any(split_soname(name)[0] in needed for name in results):
+                use = start
+            else:
+                use = start._replace(role="optional", feature=f"what it does through {title}")
             for name, result in results.items():
                 if isinstance(result, Loaded):
                     self._note_link(loaded, name, result)
@@ -291,6 +315,7 @@ class Reach:
                 self._note_absent(loaded, name, cast(Miss, result), use, linked=False)
 
     def _open_listed(self, framework: Framework, opener: Loaded, start: Start) -> None:
+        """Opens and records the libraries that a framework's facts say it opens by name."""
         linked = {
             split_soname(name)[0]
             for file in self.files.values()
@@ -310,20 +335,23 @@ class Reach:
                 self._note_absent(opener, names[-1], results[-1], use, linked=False)
 
     def _names_to_open(self, framework: Framework, stem: str) -> list[str]:
+        """Returns the sonames under which this release of a framework asks for a library."""
         release = leading_version(self._package.version) or (9999,)
         is_unversioned = release < parse_version(framework.unversioned_before)
         if self._site.installed and is_unversioned and self._site.search.os == "linux":
             return [f"{stem}.so"]
         if stem == "libcudnn":
-            return [self._spelt(f"{stem}.so.{major}") for major in framework.cudnn_majors(release)]
-        return list(map(self._spelt, filter(None, [soname_in(stem, self._package.cuda)])))
+            return [
+                self._system_name(f"{stem}.so.{major}") for major in framework.cudnn_majors(release)
+            ]
+        return list(map(self._system_name, filter(None, [soname_in(stem, self._package.cuda)])))
 
     def _fallback_names(self, framework: Framework, stem: str) -> list[str]:
         """Returns what the framework opens where its own CUDA's library is missing."""
         since = framework.takes_older_nvrtc_since
         is_recent = since and leading_version(self._package.version) >= parse_version(since)
         if stem == "libnvrtc" and is_recent and self._package.cuda >= (13,):
-            return [self._spelt("libnvrtc.so.12")]
+            return [self._system_name("libnvrtc.so.12")]
         return []
 
     def _preload(self, framework: Framework) -> None:
@@ -343,7 +371,7 @@ class Reach:
                         self.process.open(copies[0], rescue=self._rescue)
 
     def _rescue(self, name: str) -> Found | None:
-        """A library off the search path that the package, or one it imports, loads by path."""
+        """Returns a library off the search path that the package or its imports load by path."""
         search, framework = self._site.search, self._package.framework
         if is_everywhere(name) and not self._site.installed:
             return None  # the system's copy comes first, though it is not in sight
@@ -367,15 +395,17 @@ class Reach:
 
     @cached_property
     def _only_searches(self) -> bool:
+        """Whether this release of a framework is too old to preload NVIDIA's wheels."""
         framework, release = self._package.framework, leading_version(self._package.version)
         return bool(
             framework and release and release < parse_version(framework.only_searches_before)
         )
 
     def _for_its_cuda(self, paths: list[str]) -> list[str]:
-        """cuSPARSE and cuRAND keep their sonames in CUDA 13, whose wheels share a folder.
+        """Returns the copies of a library that suit the package's CUDA, the best first.
 
-        pip leaves the wheels of an earlier torch behind, and a framework looks only in its own.
+        cuSPARSE and cuRAND keep their sonames in CUDA 13, whose wheels share a folder. pip leaves
+        the wheels of an earlier torch behind, and a framework looks only in its own.
         """
         if not self._package.cuda:
             return paths
@@ -388,7 +418,10 @@ class Reach:
         return self._site.owners[path].relative(path).startswith("nvidia/")
 
     def _is_anothers_copy(self, name: str, owner: Distribution) -> bool:
-        """Triton brings a CUPTI for itself, where torch would never look for one."""
+        """Whether `owner` keeps this toolkit library for itself, out of a framework's sight.
+
+        Triton brings a CUPTI, where torch would never look for one.
+        """
         is_aside = owner.framework.serves if owner.framework else owner.is_imported
         is_toolkits = (library := library_of(name)) and not library.own_release
         is_other = owner is not self._package and self._package.framework
@@ -420,7 +453,11 @@ class Reach:
         return self._site.required_by(self._package)
 
     def _promote_shared(self) -> None:
-        """Whichever candidate the package needs, it needs what they all load."""
+        """Makes essential the files that every candidate with GPU code loads.
+
+        Whichever candidate the package needs, it needs those. What none of them loads becomes
+        optional.
+        """
         starts = {start.path for start in self._starts if start.role == "candidate"}
         with_kernels = [file for file in self.files.values() if file.binary.judged_code]
         # A bundled library of NVIDIA's does not make its user the package's main module.
@@ -435,14 +472,13 @@ class Reach:
         candidates = starts & {path for file in own for path in self._reached_by[file.location]}
         for path, file in self.files.items():
             if candidates and file.role == "candidate":
-                is_shared = candidates <= self._reached_by[path]
-                role: Role = (
-                    "essential"
-                    if is_shared
-                    else "candidate"
-                    if candidates & self._reached_by[path]
-                    else "optional"
-                )
+                role: Role
+                if candidates <= self._reached_by[path]:
+                    role = "essential"
+                elif candidates & self._reached_by[path]:
+                    role = "candidate"
+                else:
+                    role = "optional"
                 gpu_role = role if file.gpu_role == "candidate" else file.gpu_role
                 absent = tuple(
                     replace(gap, role=role) if gap.role == "candidate" else gap
@@ -451,7 +487,7 @@ class Reach:
                 self.files[path] = replace(file, role=role, gpu_role=gpu_role, absent=absent)
 
     def _promote_if_none_loads(self) -> None:
-        """If each extension that the package may need lacks a library, it cannot do without."""
+        """Makes the missing libraries essential if every extension of the package lacks one."""
         starts = {start.path for start in self._starts}
         gaps = {
             path: [gap for gap in file.absent if gap.linked and gap.role == "candidate"]

@@ -15,7 +15,10 @@ _CUDA_NUMBER = re.compile(r"cu(?:da)?_?v?(1[0-9]|[89])\.?([0-9])?(?![0-9])")
 
 
 def find_variants(package: Distribution) -> dict[str, str]:
-    """The variant of each library that has one: what tells its path from its siblings'."""
+    """Returns the variant of each file that has one, such as "cuda124", by path.
+
+    A variant is what tells a file's path from its siblings'.
+    """
     tokens = {}
     siblings = defaultdict(set)
     for path, binary in package.binaries.items():
@@ -29,7 +32,7 @@ def find_variants(package: Distribution) -> dict[str, str]:
 
 
 def chosen_variants(site: Site, package: Distribution, variants: set[str]) -> set[str]:
-    """Those that can be loaded in this environment: by the CUDA of the framework it needs."""
+    """Returns the variants that may be loaded here, going by the CUDA of the framework."""
     framework = package.framework
     versions = {v: cuda for v in variants if (cuda := _cuda_version(v))}
     asked = site.search.variables.get((framework and framework.variant_variable) or "", "")
@@ -69,5 +72,6 @@ def _torch_builds(package: Distribution) -> dict[str, Version]:
 
 
 def _cuda_version(variant: str) -> Version:
+    """Returns the CUDA version that a variant starts with; empty if it has none."""
     match = _CUDA_NUMBER.match(variant)
     return tuple(map(int, filter(None, match.groups()))) if match else ()

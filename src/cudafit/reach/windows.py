@@ -27,6 +27,8 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 class WindowsReach(Reach):
+    """The files that one package loads on Windows."""
+
     def __init__(
         self, site: Site, package: Distribution, base: Process, imports: DryImports
     ) -> None:
@@ -52,6 +54,7 @@ class WindowsReach(Reach):
                 )
 
     def _filled(self, folder: str) -> str | None:
+        """Returns a folder with its {placeholders} filled in, or None if one is not known."""
         variables, cuda = self._search.variables, self._package.cuda[:2]
         environment = self._site.environment
         toolkit = variables.get(f"CUDA_PATH_V{dotted(cuda).replace('.', '_')}")
@@ -63,23 +66,25 @@ class WindowsReach(Reach):
 
     @cached_property
     def _loaded_at_import(self) -> list[str]:
+        """The DLLs that the package's import loads one by one from a folder, as torch's does."""
         package, pattern = self._package, self._loading.loads_all
         if condition := self._loading.loads_all_if:
             source = self._site.installed and self._site.tree.text(
                 join(package.folder, condition[0])
             )
-            pattern *= bool(re.search(condition[1], source or ""))
+            if not re.search(condition[1], source or ""):
+                return []
         folder = join(package.folder, dirname(pattern))
         paths = (path for path in package.binaries if dirname(path) == folder)
         return [path for path in paths if fnmatchcase(package.relative(path).lower(), pattern)]
 
     def _follow_import(self) -> None:
-        """Here the folders of each load are its own, so the order helps none."""
+        """Does nothing: each load has its own folders here, so no load helps a later one."""
 
     def _preload(self, framework: Framework) -> None:
-        """What it preloads is found by `_rescue`."""
+        """Does nothing: `_rescue` finds what a framework preloads."""
 
-    def _started(self, path: str) -> Process:
+    def _new_process(self, path: str) -> Process:
         return Process(self._search.for_program(path), path, self._rescue)
 
     def _load(self, path: str, process: Process) -> Loaded | Miss:
@@ -103,7 +108,7 @@ class WindowsReach(Reach):
         finally:
             self._is_by_name = False
 
-    def _spelt(self, soname: str) -> str:
+    def _system_name(self, soname: str) -> str:
         return dll_named(soname)
 
     def _is_given(self, name: str) -> bool:
@@ -122,7 +127,7 @@ class WindowsReach(Reach):
     def _sublibraries(
         self, loaded: Loaded, start: Start, gpu_role: Role, process: Process
     ) -> Iterator[tuple[Loaded, Start, Role]]:
-        """With them, the DLLs that its imports are forwarded to, and its delayed imports."""
+        """Yields a library's parts, the DLLs its imports are forwarded to, and delayed ones."""
         for name in self._forwarded(loaded):
             result = process.open(name, loaded, self._rescue)
             yield from self._noted(loaded, name, result, start, gpu_role)
@@ -142,12 +147,12 @@ class WindowsReach(Reach):
                 yield from self._noted(loaded, name, result, use, "optional", linked=False)
 
     def _forwarded(self, loaded: Loaded) -> Iterator[str]:
+        """Yields the DLLs to which the functions that a file imports are forwarded."""
         for group in loaded.found.binary.linkage.imports:
             supplier = loaded.needs.get(group.library.lower())
-            forwards = (
-                supplier.found.binary.linkage.forwards if isinstance(supplier, Loaded) else {}
-            )
-            if forwards:
+            if isinstance(supplier, Loaded) and (
+                forwards := supplier.found.binary.linkage.forwards
+            ):
                 for name in forwards.keys() & group.names.split("\n"):
                     yield forwards[name].rpartition(".")[0].removesuffix(".dll") + ".dll"
 
@@ -160,21 +165,23 @@ class WindowsReach(Reach):
         gpu_role: Role,
         linked: bool = True,
     ) -> Iterator[tuple[Loaded, Start, Role]]:
+        """Records a request's result on `holder`, and yields the DLL if it is to be visited."""
         if isinstance(result, Miss):
             self._note_absent(holder, name, result, start, linked)
         else:
             self._note_link(holder, name, result)
-            if self._answers_for(result):
+            if self._is_responsible_for(result):
                 yield result, start, gpu_role
 
     def _rescue(self, name: str) -> Found | None:
-        """A DLL off the search path that the package, or one that it imports, brings in."""
+        """Returns a DLL off the search path that the package or its imports bring in."""
         if self._is_given(name) or self._is_taken_for_granted(name):
             return None
         found = (self._search.look(place, name) for place in self._other_places(name))
         return next(filter(None, found), None)
 
     def _other_places(self, name: str) -> Iterator[Place]:
+        """Yields the folders off the search path from which the package may take this DLL."""
         for path in self._site.by_soname.get(name.lower(), ()):
             if kind := self._brought_in(self._site.owners[path], path):
                 yield Place(kind, dirname(path))
@@ -188,6 +195,7 @@ class WindowsReach(Reach):
         yield from (p for way, p in ways if self._search.look(p, name) and way in self._finds(name))
 
     def _finds(self, name: str) -> tuple[str, ...]:
+        """Returns the ways, such as "PATH", in which the package looks for this DLL."""
         if not self._package.on_windows:
             return self._source_of(self._package).finds
         # An older torch tries again with PATH, for whatever its first attempt did not find.
@@ -195,6 +203,7 @@ class WindowsReach(Reach):
         return self._loading.finds if whole_library_of(name) or tries_again else ()
 
     def _brought_in(self, owner: Distribution, path: str) -> PlaceKind | None:
+        """Returns how the package gets to load this DLL of `owner`, or None if it does not."""
         package, loading = self._package, self._loading
         is_nvidias = split_soname(basename(path))[0].startswith(("libcu", "libnv"))
         if package.on_windows and owner is not package and is_nvidias:
@@ -202,12 +211,10 @@ class WindowsReach(Reach):
             release = leading_version(package.version)
             has_call = not release or release >= parse_version(loading.on_request_since)
             from_wheel = "/nvidia/" in path and "wheels" in loading.finds and has_call
-            if from_torch or from_wheel:
-                return (
-                    PlaceKind.ON_REQUEST
-                    if from_torch or loading.on_request
-                    else PlaceKind.PACKAGE_PRELOAD
-                )
+            if from_torch or (from_wheel and loading.on_request):
+                return PlaceKind.ON_REQUEST
+            if from_wheel:
+                return PlaceKind.PACKAGE_PRELOAD
         # The program that will load a loose file may have any folder on its PATH.
         if package.kind != "python" and (owner is package or not self._site.installed):
             return PlaceKind.PACKAGE_PRELOAD
@@ -222,6 +229,7 @@ class WindowsReach(Reach):
         return PlaceKind.PACKAGE_PRELOAD if is_added else None
 
     def _imports(self, other: Distribution) -> bool:
+        """Whether the package requires or imports the other."""
         is_required = other.name in self._dependencies
         return is_required or other.name in self._imported.packages
 
