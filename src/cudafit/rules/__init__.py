@@ -1,1 +1,1 @@
-"""Pure functions from records to findings. One file per family of causes."""
+"""Pure functions from an artifact and a target to faults. One file per family of causes."""

@@ -18,6 +18,7 @@ from cudafit.rules.gpu.use import package_uses_cuda
 
 
 def judge_advisories(artifact: Artifact, target: Target, gpu: Gpu | None) -> Iterator[Fault]:
+    """Yields a fault for each advisory that applies to a package here, unless worked around."""
     where = Circumstances(
         {package.name: package.version for package in artifact.packages},
         lists_all=True,
@@ -61,6 +62,7 @@ def advisory_fault(key: str, label: str, severity: Severity) -> Fault:
 
 
 def _severity(artifact: Artifact, package: Package, row: Advisory) -> Severity:
+    """Returns how much an advisory matters: less for one feature, or a package that is not used."""
     users = [other for other in artifact.packages if package.name in other.requires]
     if is_nvidia_library(package.name) and package.files:
         files = (file for other in artifact.packages for file in other.files)

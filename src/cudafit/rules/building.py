@@ -33,36 +33,44 @@ _NO_DRIVER_HELPS = "A newer driver will not help: nvcc is no part of the driver.
 
 
 def judge_building(artifact: Artifact, target: Target, compilers: Compilers) -> Iterator[Fault]:
+    """Yields the faults of the toolkit, host compiler and architectures that a build would use."""
     host = next((p for p in artifact.packages if p.framework and p.cuda[1:]), None)
     gpus = [gpu.compute for gpu in target.gpus if gpu.compute]
     wanted = host.cuda if host else _newest_for(gpus, target)
     if not (compilers.nvcc and compilers.has_headers):
         rows = (frameworks()[p.framework] for p in artifact.packages if p.framework and p.cuda)
         if not compilers.wrapped or any(row.guesses_cuda_home for row in rows):
-            yield _no_toolkit(compilers, wanted if host else _at_hand(compilers, target) or wanted)
+            if not host:
+                wanted = _installed_release(compilers, target) or wanted
+            yield _no_toolkit(compilers, wanted)
             return
         yield _only_wrapped(compilers, compilers.wrapped)
         nvcc = compilers.other_homes[compilers.wrapped]
         compilers = replace(compilers, home=compilers.wrapped, nvcc=nvcc, has_headers=True)
     if host and compilers.nvcc != wanted:
         yield _mismatch(compilers, host, artifact)
-    yield from (_msvc if target.os == "windows" else _host_compiler)(compilers)
-    yield from _architectures(compilers, gpus, target)
+    if target.os == "windows":
+        yield from _judge_msvc(compilers)
+    else:
+        yield from _judge_host_compiler(compilers)
+    yield from _judge_architectures(compilers, gpus, target)
 
 
 def _newest_for(gpus: list[Capability], target: Target) -> Version:
+    """Returns the newest toolkit that compiles for these GPUs and, if possible, fits the driver."""
     released = [version for version, kit in toolkits().items() if kit.released]
     fitting = [v for v in released if all(v in toolkits_for(gpu) for gpu in gpus)]
     return max([v for v in fitting if driver_starts(target, v)] or fitting or released)
 
 
-def _at_hand(compilers: Compilers, target: Target) -> Version:
-    """The first toolkit here that would do, where no framework asks for a certain one."""
+def _installed_release(compilers: Compilers, target: Target) -> Version:
+    """Returns the release of the first other toolkit here that suits the target; empty if none."""
     usable = usable_toolkits([target])
     return next((v for v in compilers.other_homes.values() if v in usable or not target.gpus), ())
 
 
-def _use(compilers: Compilers, home: str) -> Remedy:
+def _switch_to(compilers: Compilers, home: str) -> Remedy:
+    """Returns the remedy of switching to the toolkit in `home`."""
     return in_shell(
         f"Use the CUDA {dotted(compilers.other_homes[home])} in {home}",
         SetVariable("CUDA_HOME", home),
@@ -70,37 +78,40 @@ def _use(compilers: Compilers, home: str) -> Remedy:
     )
 
 
-def _use_a_better(compilers: Compilers, cuda: Version) -> tuple[Remedy, ...]:
+def _switch_to_better(compilers: Compilers, cuda: Version) -> tuple[Remedy, ...]:
+    """Returns the remedy of switching to an installed toolkit nearer to `cuda`, if there is one."""
     same_major = {home: v for home, v in compilers.other_homes.items() if v[0] == cuda[0]}
     is_any_better = compilers.nvcc[:1] != cuda[:1] or not compilers.has_headers
     if not (same_major and (cuda in same_major.values() or is_any_better)):
         return ()
     home = max(same_major, key=lambda path: (same_major[path] == cuda, same_major[path]))
-    return (_use(compilers, home),)
+    return (_switch_to(compilers, home),)
 
 
 def _where(compilers: Compilers) -> str:
+    """Returns the line of evidence that says which toolkit builds use, and why."""
     how = {"": "the default", "PATH": "by the nvcc on PATH"}.get(compilers.home_from)
     return f"builds use {compilers.home} ({how or f'by {compilers.home_from}'})"
 
 
 def _only_wrapped(compilers: Compilers, real: str) -> Fault:
+    """Returns the note that the nvcc on PATH only wraps the toolkit in `real`."""
     return Fault(
         cause="toolkit-missing",
         severity="note",
         summary=f"the nvcc on PATH runs the toolkit in {real}, and CMake will find that",
         evidence=(f"a setup.py that goes by nvcc's folder would look in {compilers.home} instead",),
-        remedies=(_use(compilers, real),),
+        remedies=(_switch_to(compilers, real),),
     )
 
 
 def _no_toolkit(compilers: Compilers, wanted: Version) -> Fault:
+    """Returns the fault that a build finds no working nvcc, or no headers."""
     lacks = "the CUDA headers (cuda_runtime_api.h)" if compilers.nvcc else "nvcc"
-    evidence = [
-        f"{_where(compilers)}, which lacks {'them' if compilers.nvcc else 'it'}"
-        if compilers.home
-        else f"CUDA_HOME is not set, no nvcc is on PATH, and {_USUAL_HOME} does not exist"
-    ]
+    if compilers.home:
+        evidence = [f"{_where(compilers)}, which lacks {'them' if compilers.nvcc else 'it'}"]
+    else:
+        evidence = [f"CUDA_HOME is not set, no nvcc is on PATH, and {_USUAL_HOME} does not exist"]
     if compilers.is_stray:
         lacks = "an nvcc that can compile"
         evidence[0] = _where(compilers)
@@ -115,11 +126,12 @@ def _no_toolkit(compilers: Compilers, wanted: Version) -> Fault:
         evidence=tuple(evidence),
         wont_help=_NO_DRIVER_HELPS,
         need=NeedsToolkit(wanted),
-        remedies=_use_a_better(compilers, wanted),
+        remedies=_switch_to_better(compilers, wanted),
     )
 
 
 def _mismatch(compilers: Compilers, host: Package, artifact: Artifact) -> Fault:
+    """Returns the fault that nvcc is of another CUDA than the framework `host`."""
     wanted, strict = host.cuda, frameworks()[host.framework or ""].exact_toolkit_for
     other_major = compilers.nvcc[0] != wanted[0]
     rule = f"{host.name} only warns of another minor version"
@@ -138,11 +150,12 @@ def _mismatch(compilers: Compilers, host: Package, artifact: Artifact) -> Fault:
         ),
         wont_help=_NO_DRIVER_HELPS,
         need=NeedsToolkit(wanted),
-        remedies=_use_a_better(compilers, wanted),
+        remedies=_switch_to_better(compilers, wanted),
     )
 
 
-def _host_compiler(compilers: Compilers) -> Iterator[Fault]:
+def _judge_host_compiler(compilers: Compilers) -> Iterator[Fault]:
+    """Yields a fault if there is no gcc or clang, or nvcc refuses it as too new."""
     host, kit = compilers.host, toolkits().get(compilers.nvcc)
     newest_gcc = compilers.newest_accepted.get("gcc") or (kit.gcc if kit else None)
     cuda = f"CUDA {dotted(compilers.nvcc)}"
@@ -163,7 +176,8 @@ def _host_compiler(compilers: Compilers) -> Iterator[Fault]:
     )
 
 
-def _msvc(compilers: Compilers) -> Iterator[Fault]:
+def _judge_msvc(compilers: Compilers) -> Iterator[Fault]:
+    """Yields a fault if there is no MSVC, or nvcc refuses its version."""
     host, span = compilers.host, compilers.accepted_msvc
     if host and (not span or span[0] <= host.version <= span[1]):
         return
@@ -187,15 +201,18 @@ def _msvc(compilers: Compilers) -> Iterator[Fault]:
     )
 
 
-def _architectures(compilers: Compilers, gpus: list[Capability], target: Target) -> Iterator[Fault]:
+def _judge_architectures(
+    compilers: Compilers, gpus: list[Capability], target: Target
+) -> Iterator[Fault]:
+    """Yields a fault for each list of architectures that nvcc cannot compile in full."""
     nvcc = compilers.nvcc
     # What a variable asks for is built in place of the GPU's own architecture.
-    asked = {name: _listed(text) for name, text in compilers.arch_lists.items()}
+    asked = {name: _parse_arch_list(text) for name, text in compilers.arch_lists.items()}
     for source, wanted in (asked or {"": gpus}).items():
         if refused := [gpu for gpu in wanted if compiles_for(nvcc, gpu) is False]:
             names = listing(dict.fromkeys(gpu.sm for gpu in refused))
             newest = _newest_for(refused, target)
-            remedies = _use_a_better(compilers, newest)
+            remedies = _switch_to_better(compilers, newest)
             if source and (
                 kept := [gpu for gpu in dict.fromkeys(wanted + gpus) if compiles_for(nvcc, gpu)]
             ):
@@ -217,8 +234,8 @@ def _architectures(compilers: Compilers, gpus: list[Capability], target: Target)
             )
 
 
-def _listed(text: str) -> list[Capability]:
-    """`6.1;8.0+PTX`, `61;80-real` or `Pascal`."""
+def _parse_arch_list(text: str) -> list[Capability]:
+    """Returns the capabilities in a list such as `6.1;8.0+PTX`, `61;80-real` or `Pascal`."""
     numbers = [int(n.replace(".", "")) for n in re.findall(r"[0-9]{1,2}\.[0-9]|[0-9]{2,3}", text)]
     named = [c for c, chip in chips().items() if chip.generation in text and not chip.tegra]
     return [*map(Capability.of_number, numbers), *named[:1]]

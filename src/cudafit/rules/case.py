@@ -25,6 +25,8 @@ _SEVERITIES: dict[Role, Severity] = {
 
 @dataclass(frozen=True)
 class Case:
+    """One package, with the files that it loads, on one machine."""
+
     artifact: Artifact
     package: Package
     files: tuple[File, ...]
@@ -34,25 +36,33 @@ class Case:
     def by_severity(
         self, faulty: Iterable[File], *, of_kernels: bool = False
     ) -> dict[Severity, list[File]]:
-        """Sort files with one fault by how much it matters, the package's own and largest first."""
+        """Returns the files that share a fault, grouped by how much it matters, worst first.
+
+        In a group, the package's own and the largest come first. Files that do not matter are left
+        out. `of_kernels` is for a fault of their GPU code, not of their loading.
+        """
         files = sorted(
             faulty,
             key=lambda f: (f.owner != self.package.name, -sum(g.fatbins for g in f.binary.code)),
         )
         candidates = [file for file in self.files if file.role == "candidate"]
         with_kernels = [file for file in candidates if file.binary.judged_code]
-        doers = (
+        workers = (
             [file for file in with_kernels if not file.binary.is_specialised]
             or with_kernels
             or [file for file in candidates if file.binary.runtime]
             or candidates
         )
         faulty_paths = {file.location for file in files}
-        another_works = any(file.location not in faulty_paths for file in doers)
+        another_works = any(file.location not in faulty_paths for file in workers)
         sorted_files: dict[Severity, list[File]] = {severity: [] for severity in SEVERITIES}
         for file in files:
             role = file.gpu_role if of_kernels else file.role
-            if role == "candidate" and another_works and (of_kernels or not self._is_on_top(file)):
+            if (
+                role == "candidate"
+                and another_works
+                and (of_kernels or not self._is_top_level_module(file))
+            ):
                 # Bare GPU code beside other bare GPU code is one choice among several.
                 role = "unreached" if file.binary.kind == "gpu-code" else "optional"
             # Kernels for particular chips are picked by chip, so on another they are no loss.
@@ -61,17 +71,24 @@ class Case:
                 sorted_files[_SEVERITIES[role]].append(file)
         return {severity: group for severity, group in sorted_files.items() if group}
 
-    def _is_on_top(self, file: File) -> bool:
+    def worst(self, faulty: Iterable[File]) -> tuple[Severity, list[File]] | None:
+        """Returns the first group of `by_severity`, or None if none of the files matters."""
+        return next(iter(self.by_severity(faulty).items()), None)
+
+    def _is_top_level_module(self, file: File) -> bool:
         """Whether it is a top-level extension module, which users import by its own name."""
         is_module = self.package.kind == "python" and file.binary.kind == "module"
         return is_module and "/" not in file.path and not file.path.startswith("_")
 
     def _is_for_others(self, file: File) -> bool:
+        """Whether the file holds only specialised code, for other GPUs than this case's."""
         return False
 
 
 @dataclass(frozen=True)
 class GpuCase(Case):
+    """One package on one of the machine's GPUs."""
+
     gpu: Gpu
     capability: Capability
 
@@ -82,6 +99,7 @@ class GpuCase(Case):
 
     @cached_property
     def coverage(self) -> list[tuple[File, Coverage]]:
+        """Each file whose kernels matter, with how much of its code this GPU can load."""
         return [
             (
                 file,
@@ -106,7 +124,7 @@ class Judgement(NamedTuple):
 
 
 def driver_cuda(target: Target) -> Version | None:
-    """The newest CUDA that the target's driver supports; None if the driver is left open."""
+    """Returns the newest CUDA that the target's driver supports; None if no driver is given."""
     if target.cuda:
         return parse_version(target.cuda)
     return cuda_of_driver(parse_version(target.driver)) if target.driver else None
@@ -120,19 +138,21 @@ def may_support_more(target: Target) -> bool:
 
 
 def driver_label(target: Target) -> str:
+    """Returns the words for the target's driver, such as "driver 535" or "this driver"."""
     return f"driver {target.driver}" if target.driver else "this driver"
 
 
 def at_most(severity: Severity, limit: Severity) -> Severity:
+    """Returns the milder of the two severities."""
     return max(severity, limit, key=SEVERITIES.index)
 
 
 def doubtful(severity: Severity) -> Severity:
-    """What a fault becomes when it is only suspected."""
+    """Returns the severity of a fault that is only suspected: undecided for an error, else note."""
     return "undecided" if severity == "error" else "note"
 
 
 def features(files: Iterable[File]) -> tuple[str, ...]:
-    """A line of evidence that says what will not work."""
+    """Returns the line of evidence that names the features that these files serve, if any."""
     names = list(dict.fromkeys(file.feature for file in files if file.feature))
     return (f"this affects only {'; '.join(names)}",) if names else ()

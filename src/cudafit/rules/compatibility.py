@@ -25,6 +25,7 @@ def runs(entry: FatbinEntry, gpu: Capability, toolkit: Version = ()) -> bool:
 
 
 def _within_family(arch: Arch, gpu: Capability, toolkit: Version) -> bool:
+    """Whether code for an earlier chip of the GPU's own generation runs on it."""
     built_for = arch.capability
     if arch.suffix == "a" or built_for.major != gpu.major or built_for.minor > gpu.minor:
         return False

@@ -13,7 +13,10 @@ FIRST_MINOR_COMPATIBLE = 11
 
 
 def file_cuda(file: File) -> Version:
-    """`(12, 8)`; `(12,)` where only a soname tells; empty for a file that uses no CUDA."""
+    """Returns the CUDA release that a file is built on; empty for one that uses no CUDA.
+
+    It is `(12, 8)`, or `(12,)` where only a soname tells.
+    """
     binary = file.binary
     names = [*binary.linkage.needed, *(a.soname for a in file.absent if a.role == file.role)]
     runtimes = [cuda_of_soname(name) for name in names if split_soname(name)[0] == "libcudart"]
@@ -31,7 +34,7 @@ def file_cuda(file: File) -> Version:
 
 
 def driver_starts(target: Target, cuda: Version) -> bool:
-    """True also where the driver is left open."""
+    """Whether the target's driver can start this CUDA's runtime. True if no driver is given."""
     supported = driver_cuda(target)
     if supported is None or supported >= cuda:
         return True
@@ -46,7 +49,7 @@ def driver_starts(target: Target, cuda: Version) -> bool:
 
 
 def usable_toolkits(targets: Sequence[Target]) -> list[Version]:
-    """Those that compile for every GPU, and start on every driver. The oldest first."""
+    """Returns the toolkits that compile for every GPU and start on every driver, oldest first."""
     each = [set(toolkits_for(gpu.compute)) for t in targets for gpu in t.gpus if gpu.compute]
     shared = sorted(set.intersection(*each)) if each else []
     return [kit for kit in shared if all(driver_starts(target, kit) for target in targets)]

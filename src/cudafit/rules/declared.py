@@ -26,6 +26,11 @@ _ASKING = {
 def as_declared(
     judgement: Judgement, artifact: Artifact, project: Project, target: Target
 ) -> Judgement:
+    """Returns the judgement adjusted for a project that was only read, not installed.
+
+    Each fault gets the line behind it, and is put in doubt where an unread line may change it. Each
+    unread line becomes a fault too.
+    """
     pinned = _brought_by(artifact, set(project.pinned))
     on_gpu = {package.name for package in artifact.packages if package_uses_cuda(package)}
     faults, premises = [], list(judgement.premises)
@@ -33,7 +38,7 @@ def as_declared(
         if sonames := _from_the_distribution(fault, project):
             premises.append(Premise(f"needs {listing(sonames)} from the packages that it installs"))
             continue
-        if gap := next((gap for gap in project.gaps if _sways(gap, fault, pinned)), None):
+        if gap := next((gap for gap in project.gaps if _may_change(gap, fault, pinned)), None):
             is_likely_there = gap.uncertainty != "libraries" or gap.pin
             if (fault.cause, fault.severity) == ("missing-library", "warning") and is_likely_there:
                 continue
@@ -64,7 +69,7 @@ def as_declared(
 
 
 def origin_of(name: str | None, artifact: Artifact, project: Project) -> Line:
-    """The line that names the package, or else the one whose package depends on it."""
+    """Returns the line that names the package, or else the one whose package depends on it."""
     package = artifact.package_named(name)
     asked = {p.name: line for p in artifact.packages if (line := _line_of(p, project))}
     if package and package.name not in asked:
@@ -81,7 +86,7 @@ def _line_of(package: Package, project: Project) -> Line | None:
 
 
 def _brought_by(artifact: Artifact, roots: set[str]) -> dict[str, str]:
-    """For each package that the roots lead to, the nearest root."""
+    """Returns the nearest root for each package that the roots lead to."""
     requires = {package.name: package.requires for package in artifact.packages}
     found = {name: name for name in requires if name in roots}
     pending = list(found)
@@ -94,13 +99,19 @@ def _brought_by(artifact: Artifact, roots: set[str]) -> dict[str, str]:
 
 
 def _from_the_distribution(fault: Fault, project: Project) -> tuple[str, ...]:
-    """Such as libGL, which `apt-get install` may well have brought."""
+    """Returns a fault's missing libraries if the project's system packages may bring them.
+
+    `apt-get install` may well have brought libGL, for one.
+    """
     is_missing = fault.cause == "missing-library" and project.adds_system_packages
-    sonames = fault.need.sonames if is_missing and isinstance(fault.need, NeedsLibrary) else ()
+    if not (is_missing and isinstance(fault.need, NeedsLibrary)):
+        return ()
+    sonames = fault.need.sonames
     return () if any(map(whole_library_of, sonames)) else sonames
 
 
-def _sways(gap: Gap, fault: Fault, pinned: dict[str, str]) -> bool:
+def _may_change(gap: Gap, fault: Fault, pinned: dict[str, str]) -> bool:
+    """Whether what was not read at the gap may change this fault."""
     if isinstance(fault.need, NeedsWorkingImport) and fault.need.failure.kind == "module":
         return gap.uncertainty != "nothing"
     if gap.uncertainty in ("nothing", "open") or has_trait(fault.cause, "of-the-machine"):
@@ -114,6 +125,7 @@ def _sways(gap: Gap, fault: Fault, pinned: dict[str, str]) -> bool:
 
 
 def _without_gpu(service: Service) -> Iterator[Fault]:
+    """Yields a fault if the service asks for no GPU."""
     if not service.asks_for_gpu:
         yield Fault(
             cause="driver-not-visible",

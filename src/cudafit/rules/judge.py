@@ -36,12 +36,15 @@ _Known = dict[object, list[Fault]]
 
 
 class _Outcome(NamedTuple):
+    """What the rules found for one variant of one package, on one GPU."""
+
     case: Case
     faults: list[Fault]
     oldest_driver: str | None
 
 
 def judge(artifact: Artifact, target: Target) -> Judgement:
+    """Returns all that the rules find for an artifact on a target."""
     if artifact.image:
         from cudafit.rules.image.started import judge_image
 
@@ -50,7 +53,7 @@ def judge(artifact: Artifact, target: Target) -> Judgement:
 
 
 def judge_each_gpu(artifact: Artifact, target: Target) -> Iterator[Judgement]:
-    """As if each of the target's GPUs were its only one."""
+    """Yields a judgement for each of the target's GPUs, as if it were the only one."""
     known: _Known = {}
     for gpu in target.gpus:
         alone = replace(target, gpus=(gpu,))
@@ -60,6 +63,7 @@ def judge_each_gpu(artifact: Artifact, target: Target) -> Iterator[Judgement]:
 
 @cache
 def _rules(listed_in: str) -> list[Callable[[Any], Iterable[Fault]]]:
+    """Returns the rules that the files of libraries/ and gpu/ list under this name."""
     folders = (import_module(f"cudafit.rules.{name}") for name in ("libraries", "gpu"))
     modules = (
         import_module(f"{folder.__name__}.{file.name}")
@@ -70,6 +74,7 @@ def _rules(listed_in: str) -> list[Callable[[Any], Iterable[Fault]]]:
 
 
 def _judge_packages(artifact: Artifact, target: Target, known: _Known | None = None) -> Judgement:
+    """Judges every package on each kind of GPU, and the machine if a GPU is needed."""
     known = {} if known is None else known
     faults, packages = [], []
     for package in artifact.packages:
@@ -81,20 +86,16 @@ def _judge_packages(artifact: Artifact, target: Target, known: _Known | None = N
         elif _has_something_to_judge(package):
             packages.append(package)
     needs_gpu = any(package_uses_cuda(package) or _is_limited(package) for package in packages)
-    gpus = ([gpu for gpu in target.gpus if gpu.visible] or list(target.gpus)) * needs_gpu
+    gpus = []
+    if needs_gpu:
+        gpus = [gpu for gpu in target.gpus if gpu.visible] or list(target.gpus)
     # Like GPUs fare alike.
     kinds: list[Gpu | None] = list({(gpu.name, gpu.capability): gpu for gpu in gpus}.values())
     outcomes = {
         gpu: [_on_machine(artifact, package, target, gpu, known) for package in packages]
         for gpu in kinds or [None]
     }
-    on_each = {
-        gpu: [
-            *(fault for outcome in found for fault in outcome.faults),
-            *(replace(fault, gpu=gpu) for fault in (judge_gpu(gpu, target) if gpu else ())),
-        ]
-        for gpu, found in outcomes.items()
-    }
+    on_each = {gpu: _all_faults(found, gpu, target) for gpu, found in outcomes.items()}
     faults += (fault for found in on_each.values() for fault in found)
     known_issues = (
         judge_advisories(artifact, target, gpu) for gpu in kinds or [*target.gpus, None]
@@ -110,19 +111,28 @@ def _judge_packages(artifact: Artifact, target: Target, known: _Known | None = N
     return Judgement(faults, needs_gpu, tuple(gpus), driver, granted)
 
 
+def _all_faults(outcomes: list[_Outcome], gpu: Gpu | None, target: Target) -> list[Fault]:
+    """Returns the packages' faults on one GPU, and those of that GPU with the driver."""
+    faults = [fault for outcome in outcomes for fault in outcome.faults]
+    if gpu:
+        faults += (replace(fault, gpu=gpu) for fault in judge_gpu(gpu, target))
+    return faults
+
+
 def _has_something_to_judge(package: Package) -> bool:
     has_rows = behaviours_of(package.name, package.version)
     return bool(package.files or package.overwritten or package.import_failure or has_rows)
 
 
 def _is_limited(package: Package) -> bool:
-    """One that takes only some GPUs uses them, whatever its files show."""
+    """Whether the package takes only some GPUs, and so uses one whatever its files show."""
     return any(row.gpus != "-" for row in behaviours_of(package.name, package.version))
 
 
 def _on_machine(
     artifact: Artifact, package: Package, target: Target, gpu: Gpu | None, known: _Known
 ) -> _Outcome:
+    """Returns a package's outcome on one GPU, allowing for the machine's other GPUs."""
     own = gpu.compute if gpu else None
     alone = _best_variant(artifact, package, target, gpu, own, known)
     newest = max((g.compute for g in target.gpus if g.compute and g.visible), default=None)
@@ -142,6 +152,7 @@ def _best_variant(
     newest: Capability | None,
     known: _Known,
 ) -> _Outcome:
+    """Judges each variant that the package may load, and returns the best outcome."""
     reached = selected(package, gpu.compute if gpu else None, newest)
     variants = sorted({file.variant for file in reached if file.variant}, key=_newest_first) or [""]
     outcomes = []
@@ -158,6 +169,7 @@ def _best_variant(
 
 
 def _without_echoes(faults: list[Fault]) -> list[Fault]:
+    """Returns the faults, less each echo that another of its cause, as bad or worse, covers."""
     said = [(f.cause, SEVERITIES.index(f.severity)) for f in faults if not f.is_echo]
     return [
         fault
@@ -171,16 +183,18 @@ def _without_echoes(faults: list[Fault]) -> list[Fault]:
 
 
 def _newest_first(variant: str) -> tuple[bool, list[int]]:
+    """Returns a sort key for variants: in reverse order of their names, with "noavx" last."""
     return variant.startswith("no"), [-ord(letter) for letter in variant]
 
 
 def _rank(faults: Sequence[Fault]) -> tuple[int, int]:
-    """Higher is better: by verdict, then by having less to say."""
+    """Returns a key that is higher for the better verdict, and then for fewer faults."""
     own = [fault for fault in faults if not fault.follows]
     return VERDICTS.index(verdict_of(own)), -len(own)
 
 
 def _outcome(case: Case, gpu: Gpu | None, faults: list[Fault]) -> _Outcome:
+    """Returns a case's outcome: these faults of loading, and what the GPU rules add."""
     driver = None
     by_its_code = generates_kernels(case.package) or _is_limited(case.package)
     if gpu and gpu.compute and (by_its_code or any(map(uses_cuda, case.files))):
@@ -205,26 +219,27 @@ def _outcome(case: Case, gpu: Gpu | None, faults: list[Fault]) -> _Outcome:
 
 
 def _on_gpu(case: GpuCase) -> list[Fault]:
-    """A driver that is left open is no newer than the GPU's last."""
+    """Returns the faults of the GPU rules.
+
+    If no driver is given, the GPU's last branch is tried, since none can be newer.
+    """
     target, last = case.target, last_branch(case.gpu)
     if last and not (target.driver or target.cuda):
         latest = replace(target, driver=str(last))
-        found = _unrepeated(dataclasses.replace(case, target=latest))
+        found = _run_gpu_rules(dataclasses.replace(case, target=latest))
         if any(has_trait(fault.cause, "newer-driver-cures") for fault in found):
-            why = (f"branch {last} is the last that drives {case.gpu.name}",)
-            return [
-                replace(
-                    fault,
-                    evidence=fault.evidence + why * has_trait(fault.cause, "newer-driver-cures"),
-                    judged_on=latest,
-                )
-                for fault in found
-            ]
-    return _unrepeated(case)
+            why = f"branch {last} is the last that drives {case.gpu.name}"
+            explained = []
+            for fault in found:
+                if has_trait(fault.cause, "newer-driver-cures"):
+                    fault = replace(fault, evidence=(*fault.evidence, why))
+                explained.append(replace(fault, judged_on=latest))
+            return explained
+    return _run_gpu_rules(case)
 
 
-def _unrepeated(case: GpuCase) -> list[Fault]:
-    """One fault says that a GPU is ruled out, however many rules agree."""
+def _run_gpu_rules(case: GpuCase) -> list[Fault]:
+    """Runs the GPU rules, and returns their faults without repeats of a cause, but for warnings."""
     faults: list[Fault] = []
     for fault in root_cause_first(f for rule in _rules("GPU_RULES") for f in rule(case)):
         if fault.severity == "warning" or all(fault.cause != said.cause for said in faults):

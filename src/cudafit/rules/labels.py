@@ -20,7 +20,10 @@ _TORCH = re.compile(r"torch([0-9]+\.[0-9]+)")
 
 
 def judge_label(name: str, version: str, artifact: Artifact, target: Target) -> Iterator[Fault]:
-    for cause, severity, words in _settled(name, version.partition("+")[2], artifact, target):
+    """Yields the faults that a version's local label, such as `+cu126`, shows by itself."""
+    for cause, severity, words in _shown_by_label(
+        name, version.partition("+")[2], artifact, target
+    ):
         yield Fault(
             cause=cause,
             severity=severity,
@@ -31,9 +34,10 @@ def judge_label(name: str, version: str, artifact: Artifact, target: Target) -> 
         )
 
 
-def _settled(
+def _shown_by_label(
     name: str, label: str, artifact: Artifact, target: Target
 ) -> Iterator[tuple[Cause, Severity, str]]:
+    """Yields the cause, severity and words of each fault that a local label shows."""
     if label.startswith("cpu") and target.gpus:
         yield "cpu-only-build", "warning", "is a build without GPU code, and will use the CPU only"
     torch, built_for = artifact.package_named("torch"), _TORCH.search(label)
@@ -55,5 +59,6 @@ def _settled(
 
 
 def _is_known_to_fail(name: str, cuda: Version, gpu: Capability) -> bool:
+    """Whether the package has known builds for this CUDA, and none of them runs on the GPU."""
     alike = [row for row in releases() if row.package == name and row.cuda == dotted(cuda)]
     return bool(alike) and not any(str(gpu) in row.drivers for row in alike)

@@ -17,6 +17,7 @@ from cudafit.model.remedies import (
 
 
 def compare(trials: Sequence[Trial], faults: Sequence[Fault]) -> Iterator[Trial]:
+    """Yields each trial, marked with whether its outcome agrees with the predicted faults."""
     for trial in trials:
         if trial.package:
             yield _compared_import(trial, faults)
@@ -33,11 +34,17 @@ def compare(trials: Sequence[Trial], faults: Sequence[Fault]) -> Iterator[Trial]
         unsure = any(f.severity == "undecided" for f in relevant) or (
             not trial.passed and any(f.severity == "error" for f in faults)
         )
-        yield replace(trial, agrees=trial.passed != doomed if doomed or not unsure else None)
+        if unsure and not doomed:
+            yield replace(trial, agrees=None)
+        else:
+            yield replace(trial, agrees=trial.passed != doomed)
 
 
 def _compared_import(trial: Trial, faults: Sequence[Fault]) -> Trial:
-    """An import needs no GPU, so only faults of loading predict its failure."""
+    """Returns an import's trial, marked with whether it agrees with the faults of loading.
+
+    An import needs no GPU, so no other fault predicts its failure.
+    """
     errors = [fault for fault in faults if fault.severity == "error"]
     own = (fault for fault in errors if fault.package == trial.package)
     is_doomed = any(has_trait(fault.cause, "stops-import") for fault in own)
@@ -48,7 +55,10 @@ def _compared_import(trial: Trial, faults: Sequence[Fault]) -> Trial:
 
 
 def surprises(trials: Sequence[Trial]) -> Iterator[Fault]:
-    """What ran outweighs what was read; a pass of one operation does not outweigh a fault."""
+    """Yields a fault for each trial that failed where the files predicted a pass.
+
+    The reverse yields nothing: one operation that passes does not outweigh a fault.
+    """
     for trial in trials:
         if trial.agrees is False and not trial.passed:
             yield Fault(
@@ -63,4 +73,5 @@ def surprises(trials: Sequence[Trial]) -> Iterator[Fault]:
 
 
 def _explain(trial: Trial) -> str:
+    """Returns the shell command that passes a trial's error to `cudafit explain`."""
     return f"printf '%s\\n' {shlex.quote(trial.detail)} | cudafit explain"

@@ -18,7 +18,7 @@ _OLDEST_SHOWN = (3, 0)
 
 
 def gpu_matrix(artifact: Artifact) -> Iterator[GpuRow]:
-    """Nothing for an artifact that uses no GPU."""
+    """Yields the artifact's verdict on each GPU in the tables; nothing if it uses no GPU."""
     arches = [f.binary.arch for p in artifact.packages for f in p.files if f.binary.arch]
     arch = max(
         sorted(set(arches), reverse=artifact.os == "windows"), key=arches.count, default=None
@@ -47,18 +47,18 @@ def gpu_matrix(artifact: Artifact) -> Iterator[GpuRow]:
 
 
 def _is_shown(capability: Capability, chip: Chip, arch: str | None) -> bool:
+    """Whether a chip gets a row: it is not ancient, an old alias, or a Tegra for x86-64 code."""
     is_old_name = chip.alias is not None and capability.major < Capability.parse(chip.alias).major
     return not (capability < _OLDEST_SHOWN or is_old_name or (chip.tegra and arch == "x86_64"))
 
 
 def runs_on(matrix: Iterable[GpuRow]) -> Iterator[str]:
-    """The matrix in a few lines."""
+    """Yields a line for each run of GPUs on which the artifact works, with the oldest driver."""
     rows = [row for row in matrix if row.verdict in ("fits", "caveats")]
     for (verdict, driver), alike in groupby(rows, lambda row: (row.verdict, row.oldest_driver)):
         group = list(alike)
         generations = ", ".join(dict.fromkeys(row.generation for row in group))
         numbers = ", ".join(row.capability.replace(".", "") for row in group)
         how = "runs" if verdict == "fits" else "runs with caveats"
-        yield f"{how} on {generations} (sm_{numbers})" + (
-            f", from driver {driver}" if driver else ""
-        )
+        since = f", from driver {driver}" if driver else ""
+        yield f"{how} on {generations} (sm_{numbers}){since}"

@@ -16,8 +16,8 @@ from cudafit.rules.libraries.links import is_whole
 from cudafit.rules.libraries.platform import (
     NO_EXECUTABLE_STACK,
     glibc_needed,
+    needing_executable_stack,
     own_files,
-    stack_askers,
     target_glibc,
 )
 from cudafit.rules.libraries.tools import tool_premises
@@ -26,6 +26,7 @@ _SYSTEM = "the system"
 
 
 def premises(cases: Sequence[Case], oldest_driver: str | None) -> Iterator[Premise]:
+    """Yields what the verdict assumes: a driver, a glibc, a variant, tools and libraries."""
     if not cases:
         return
     target = cases[0].target
@@ -36,7 +37,7 @@ def premises(cases: Sequence[Case], oldest_driver: str | None) -> Iterator[Premi
     if not target.glibc and (glibc := max(needed, default=())):
         yield Premise(f"needs glibc {dotted(glibc)} or newer", NeedsGlibc(glibc))
     for case in cases:
-        asking = [file for file in stack_askers(case) if file.role == "essential"]
+        asking = [file for file in needing_executable_stack(case) if file.role == "essential"]
         if asking and not target_glibc(case):
             limit = dotted(NO_EXECUTABLE_STACK)
             yield Premise(f"{case.package.name} needs a glibc older than {limit}")
@@ -52,6 +53,7 @@ def premises(cases: Sequence[Case], oldest_driver: str | None) -> Iterator[Premi
 
 
 def _libraries(case: Case) -> Iterator[Premise]:
+    """Yields a premise for the absent libraries of each origin, such as the system."""
     absent = [a for file in case.files for a in file.absent if a.role != "optional" or a.feature]
     names: dict[str, dict[str, None]] = defaultdict(dict)
     for soname in dict.fromkeys(a.soname for a in absent if not is_everywhere(a.soname)):
@@ -70,6 +72,7 @@ def _libraries(case: Case) -> Iterator[Premise]:
 
 
 def _title(case: Case, library: NvidiaLibrary, soname: str) -> str:
+    """Returns the name to show for a library, such as "cuDNN 9" or "CUDA 12"."""
     if library.own_release:
         number = split_soname(soname)[1]
         return f"{library.title} {number}" if number not in ("", "0") else library.title

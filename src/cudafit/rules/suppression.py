@@ -18,14 +18,18 @@ _NO_DRIVER_ALONE = "A newer driver alone will not help: there is no code for thi
 def settled(
     judgement: Judgement, is_accepted: Callable[[Fault], bool] = lambda fault: False
 ) -> list[Fault]:
-    """The root cause first."""
+    """Returns the faults that stand, the root cause first.
+
+    Accepted ones are marked as ignored, and those that a worse fault makes moot are dropped.
+    """
     faults = [replace(f, ignored=True) if is_accepted(f) else f for f in judgement.faults]
     faults = [f for f in faults if not (f.package and _is_a_consequence(f, faults))]
-    faults = list(_across_gpus(list(_without_false_hopes(faults)), judgement.gpus))
+    faults = list(_across_gpus(list(_without_moot(faults)), judgement.gpus))
     return root_cause_first(f for f in faults if f.package or not _is_a_consequence(f, faults))
 
 
 def _is_a_consequence(fault: Fault, faults: Sequence[Fault]) -> bool:
+    """Whether the fault only follows from another that is reported."""
     return bool(fault.follows) and any(
         (other.cause, other.follows) == (fault.follows, None)
         and (other.package == fault.package if fault.package else other.severity == "error")
@@ -35,8 +39,11 @@ def _is_a_consequence(fault: Fault, faults: Sequence[Fault]) -> bool:
     )
 
 
-def _without_false_hopes(faults: Sequence[Fault]) -> Iterator[Fault]:
-    """Where there is no code for a GPU, a newer driver is no cure, and lesser faults are moot."""
+def _without_moot(faults: Sequence[Fault]) -> Iterator[Fault]:
+    """Yields the faults, less the lesser ones about a GPU for which there is no code.
+
+    An error that a newer driver would cure is kept, and marked as being behind that one.
+    """
     ends = [
         fault
         for fault in faults
@@ -56,7 +63,10 @@ def _without_false_hopes(faults: Sequence[Fault]) -> Iterator[Fault]:
 
 
 def _across_gpus(faults: Sequence[Fault], gpus: Sequence[Gpu]) -> Iterator[Fault]:
-    """Where only some of a machine's GPUs are fit, the others are a caveat."""
+    """Yields the faults, with those that rule out only some of the machine's GPUs as warnings.
+
+    A fault that comes from the mix of GPUs gets the remedy of using one kind.
+    """
     unfit = {_kind(f.gpu) for f in faults if f.gpu and is_blocking(f) and not f.ignored}
     for fault in faults:
         gpu = fault.gpu if is_blocking(fault) else None
@@ -79,4 +89,5 @@ def _across_gpus(faults: Sequence[Fault], gpus: Sequence[Gpu]) -> Iterator[Fault
 
 
 def _kind(gpu: Gpu) -> tuple[str, str | None]:
+    """Returns a key that is equal for like GPUs."""
     return gpu.name, gpu.capability

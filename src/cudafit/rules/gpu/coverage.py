@@ -21,6 +21,8 @@ _TIERS_OF_A_DESIGN = 3
 
 
 class Coverage(NamedTuple):
+    """How much of a binary's GPU code one GPU can load."""
+
     state: Extent
     missing: tuple[CodeGroup, ...] = ()
     """The groups that this GPU lacks and, for all that can be told, needs."""
@@ -29,6 +31,8 @@ class Coverage(NamedTuple):
 
 
 class _Tier(NamedTuple):
+    """The groups of fatbins that load on the same set of GPUs."""
+
     gpus: frozenset[Capability]
     groups: tuple[CodeGroup, ...]
 
@@ -50,21 +54,27 @@ class _Tier(NamedTuple):
 
 
 def count(groups: tuple[CodeGroup, ...]) -> int:
+    """Returns the number of fatbins with kernels in these groups."""
     return sum(group.with_kernels for group in groups)
 
 
 def usable(
     group: CodeGroup, binary: Binary, gpu: Capability, jit: Jit = "auto"
 ) -> list[FatbinEntry]:
-    """The entries that the driver would choose among: machine code if there is any."""
+    """Returns the entries that the driver would choose among: machine code if there is any."""
     banned = {"auto": "", "forced": "sass", "disabled": "ptx"}[jit]
-    offered = group.entries + group.link_ptx * group.link_is_whole
+    offered = group.entries
+    if group.link_is_whole:
+        offered += group.link_ptx
     entries = [e for e in offered if e.kind != banned and runs(e, gpu, binary.toolkit)]
     return [entry for entry in entries if entry.kind == "sass"] or entries
 
 
 def assess(binary: Binary, gpu: Capability, jit: Jit = "auto", picks: bool = False) -> Coverage:
-    """`picks`: the library is known to pick its kernels by GPU."""
+    """Returns how much of the binary's code the GPU can load, and what it lacks and needs.
+
+    `picks` says that the library is known to pick its kernels by GPU.
+    """
     # Link-time code is compiled by nvJitLink while the program runs, for whatever GPU is there.
     groups = tuple(g for g in binary.judged_code if any(e.kind != "lto" for e in g.entries))
     if binary.bundles and (own := _own_code(groups, binary, gpu, jit)):
@@ -89,7 +99,9 @@ def assess(binary: Binary, gpu: Capability, jit: Jit = "auto", picks: bool = Fal
         if picks and state != "none" and count(loadable) > 1:
             return Coverage("whole", used=loadable)
         return Coverage(state, missing, loadable)
-    is_design = len(tiers) + (len(portable) < len(groups)) >= _TIERS_OF_A_DESIGN
+    # The code for `a` and `f` targets counts as one more tier.
+    all_tiers = len(tiers) + 1 if len(portable) < len(groups) else len(tiers)
+    is_design = all_tiers >= _TIERS_OF_A_DESIGN
     needed = tuple(
         group
         for tier in tiers
@@ -105,7 +117,10 @@ def assess(binary: Binary, gpu: Capability, jit: Jit = "auto", picks: bool = Fal
 def _own_code(
     groups: tuple[CodeGroup, ...], binary: Binary, gpu: Capability, jit: Jit
 ) -> tuple[CodeGroup, ...]:
-    """A project's objects come before the libraries that it links, which pick by GPU."""
+    """Returns the project's own code in a file that bundles a math library; empty if unclear.
+
+    A project's objects come before the libraries that it links, which pick by GPU.
+    """
     portable = [group for group in groups if not group.is_specialised]
     tiers = _tiers(portable, binary, gpu, jit)
     return tiers[0].groups if tiers and not tiers[0].is_one_generation else ()
@@ -114,12 +129,16 @@ def _own_code(
 def _without_spare_ptx(
     loadable: tuple[CodeGroup, ...], binary: Binary, gpu: Capability, jit: Jit
 ) -> tuple[CodeGroup, ...]:
-    """On a GPU that such a library has machine code for, PTX in a few fatbins is for other GPUs."""
+    """Returns only the groups with machine code, if they hold at least half of the fatbins.
+
+    In a library that picks by GPU, the PTX in the others is then for other GPUs.
+    """
     native = tuple(g for g in loadable if usable(g, binary, gpu, jit)[0].kind == "sass")
     return native if 2 * count(native) >= count(loadable) else loadable
 
 
 def _tiers(groups: list[CodeGroup], binary: Binary, gpu: Capability, jit: Jit) -> list[_Tier]:
+    """Returns the groups sorted into tiers, by the GPUs that can load them."""
     known = {capability for capability, chip in chips().items() if not chip.tegra} | {gpu}
     tiers = defaultdict(list)
     for group in groups:
@@ -128,7 +147,7 @@ def _tiers(groups: list[CodeGroup], binary: Binary, gpu: Capability, jit: Jit) -
 
 
 def _general_tier(tiers: list[_Tier], gpu: Capability) -> _Tier | None:
-    """The tier with most of the code, else the widest; None if each GPU has only its own."""
+    """Returns the tier with most of the code, else the widest; None if each GPU has its own."""
     is_design = len(tiers) >= _TIERS_OF_A_DESIGN
     narrow = [tier for tier in tiers if tier.is_one_generation]
     shared = [t for t in tiers if t not in narrow] if is_design and len(narrow) > 1 else tiers
@@ -149,7 +168,7 @@ def _is_majority(tier: _Tier, tiers: list[_Tier]) -> bool:
 def _without_general(
     general: _Tier, tiers: list[_Tier], loadable: tuple[CodeGroup, ...], gpu: Capability
 ) -> Extent:
-    """Some fatbins load, and the general code does not."""
+    """Returns the extent for a GPU that loads some fatbins, but not the general code."""
     if not _is_majority(general, tiers):
         return "part"
     if all(other < gpu for other in general.gpus):
@@ -161,6 +180,7 @@ def _without_general(
 
 
 def _is_specialised(tier: _Tier, tiers: list[_Tier], gpu: Capability) -> bool:
+    """Whether a tier that the GPU cannot load looks meant for other GPUs."""
     needs_newer_gpu = any(other > gpu for other in tier.gpus)
     has_counterpart = any(gpu in other.gpus and not other.gpus & tier.gpus for other in tiers)
     return needs_newer_gpu or tier.is_one_generation or has_counterpart

@@ -38,12 +38,13 @@ from cudafit.rules.case import (
 )
 from cudafit.rules.gpu.coverage import Coverage, count, usable
 
-_NAMED = 3
+_MAX_NAMED = 3
 _NVRTC_OUTPUTS = re.compile(r"nvrtcGet(PTX|CUBIN|LTOIR)\b")
 _NO_DRIVER_HELPS = "A newer driver or CUDA toolkit will not help: the code is not in the file."
 
 
 def judge_kernels(case: GpuCase) -> Iterator[Fault]:
+    """Yields faults for files with no code for the GPU, or with PTX that is too new or slow."""
     lacking = [file for file, coverage in case.coverage if coverage.state == "none"]
     for severity, files in case.by_severity(lacking, of_kernels=True).items():
         yield _missing(case, severity, files)
@@ -53,12 +54,12 @@ def judge_kernels(case: GpuCase) -> Iterator[Fault]:
                 yield _missing(case, at_most(severity, "warning"), [file])
             elif coverage.state == "unclear":
                 yield _missing(case, doubtful(severity), [file])
-    yield from _compiled_at_start(case)
-    yield from _generated_ptx(case)
+    yield from _judge_embedded_ptx(case)
+    yield from _judge_generated_ptx(case)
 
 
 def ptx_needed(case: GpuCase, file: File, coverage: Coverage) -> dict[CodeGroup, Version]:
-    """The groups that the driver must compile, with the oldest PTX ISA that would do for each."""
+    """Returns the groups that the driver must compile, each with the oldest PTX ISA that does."""
     choices = {g: usable(g, file.binary, case.capability, case.target.jit) for g in coverage.used}
     return {
         group: min(entry.isa for entry in entries)
@@ -68,12 +69,13 @@ def ptx_needed(case: GpuCase, file: File, coverage: Coverage) -> dict[CodeGroup,
 
 
 def _missing(case: GpuCase, severity: Severity, files: list[File]) -> Fault:
+    """Returns the no-kernel-image fault for these files, with the evidence of the first."""
     file, sm = files[0], case.capability.sm
     coverage = next(found for known, found in case.coverage if known is file)
     is_unread = any(e.kind in ("lto", "other") for g in coverage.missing for e in g.entries)
     # When the whole package has nothing for this GPU, a list of its kernels says no more.
     names = _kernel_names(case, file, coverage) if coverage.used or severity != "error" else []
-    evidence = list(_picture(coverage.missing, case))
+    evidence = list(_arch_table(coverage.missing, case))
     if coverage.used:
         lacking = sum(group.fatbins for group in coverage.missing)
         total = sum(group.fatbins for group in file.binary.judged_code)
@@ -88,12 +90,11 @@ def _missing(case: GpuCase, severity: Severity, files: list[File]) -> Fault:
     else:
         summary = f"{file.name} has no code for {sm}, and no PTX to compile for it"
     if names:
-        evidence.append(
-            f"{counted(len(names), 'kernel')} missing, such as:"
-            if len(names) > _NAMED
-            else "missing:"
-        )
-        evidence += [f"  {shortened(name)}" for name in sorted(names, key=len)[:_NAMED]]
+        if len(names) > _MAX_NAMED:
+            evidence.append(f"{counted(len(names), 'kernel')} missing, such as:")
+        else:
+            evidence.append("missing:")
+        evidence += [f"  {shortened(name)}" for name in sorted(names, key=len)[:_MAX_NAMED]]
     if files[1:]:
         evidence.append(f"the same holds for {listing(other.name for other in files[1:])}")
     remedies: tuple[Remedy, ...] = ()
@@ -118,19 +119,25 @@ def _kernel_names(case: GpuCase, file: File, coverage: Coverage) -> list[str]:
     return sorted(set(map(demangled, case.artifact.kernel_names(file, coverage.missing))))
 
 
-def _picture(groups: tuple[CodeGroup, ...], case: GpuCase) -> Iterator[str]:
-    """A row of architectures, with # under those that the code is for and x under this GPU."""
+def _arch_table(groups: tuple[CodeGroup, ...], case: GpuCase) -> Iterator[str]:
+    """Yields a table of architectures, with # under those of the code and x under this GPU."""
     entries = {(entry.kind, entry.arch) for g in groups for entry in g.entries + g.link_ptx}
     own = Arch(case.capability.number)
     columns = sorted({own, *(arch for _, arch in entries)})
     yield "sm_           " + "".join(f"{arch!s:5}" for arch in columns).rstrip()
+
+    def mark(kind: str, arch: Arch) -> str:
+        if (kind, arch) in entries:
+            return "#"
+        return "x" if arch == own else "."
+
     for kind, label in (("sass", "machine code"), ("ptx", "PTX"), ("lto", "link-time IR")):
         if any(held == kind for held, _ in entries):
-            marks = ("#" if (kind, a) in entries else "x" if a == own else "." for a in columns)
-            yield f"{label:14}" + "".join(f"{mark:5}" for mark in marks).rstrip()
+            yield f"{label:14}" + "".join(f"{mark(kind, arch):5}" for arch in columns).rstrip()
 
 
-def _compiled_at_start(case: GpuCase) -> Iterator[Fault]:
+def _judge_embedded_ptx(case: GpuCase) -> Iterator[Fault]:
+    """Yields the faults of PTX that the driver must compile: it is too new, or only slow."""
     cuda = driver_cuda(case.target)
     mostly: list[File] = []
     partly: list[File] = []
@@ -141,13 +148,15 @@ def _compiled_at_start(case: GpuCase) -> Iterator[Fault]:
         needed = ptx_needed(case, file, coverage)
         too_new = tuple(g for g, isa in needed.items() if cuda and isa > ptx_of_cuda(cuda))
         newest = max([newest, *(needed[group] for group in too_new)])
-        if too_new:
-            (mostly if 2 * count(too_new) > count(coverage.used) else partly).append(file)
+        used = count(coverage.used)
+        if too_new and 2 * count(too_new) > used:
+            mostly.append(file)
+        elif too_new:
+            partly.append(file)
+        elif needed and file.gpu_role != "optional" and 10 * count(tuple(needed)) >= used:
+            slow.append(file)
         elif needed:
-            is_felt = file.gpu_role != "optional" and 10 * count(tuple(needed)) >= count(
-                coverage.used
-            )
-            (slow if is_felt else slight).append(file)
+            slight.append(file)
     for severity, files in case.by_severity(mostly, of_kernels=True).items():
         yield _ptx_too_new(case, severity, files, newest)
     if partly:
@@ -158,7 +167,7 @@ def _compiled_at_start(case: GpuCase) -> Iterator[Fault]:
 
 
 def ptx_generators(case: GpuCase) -> Iterator[tuple[File, Version]]:
-    """Each NVRTC whose PTX a file hands to the driver, for want of asking for machine code."""
+    """Yields each file that has NVRTC write PTX and never machine code, with that PTX's ISA."""
     compilers = {file.location: file for file in case.files if file.binary.compiler}
     if not compilers:
         return
@@ -173,8 +182,11 @@ def ptx_generators(case: GpuCase) -> Iterator[tuple[File, Version]]:
                 yield replace(file, gpu_role=role), ptx_of_cuda(nvrtc.binary.toolkit)
 
 
-def _generated_ptx(case: GpuCase) -> Iterator[Fault]:
-    """Minor-version compatibility does not cover it."""
+def _judge_generated_ptx(case: GpuCase) -> Iterator[Fault]:
+    """Yields a fault where NVRTC writes PTX that is too new for the driver.
+
+    Minor-version compatibility does not cover that.
+    """
     cuda = driver_cuda(case.target)
     if not cuda:
         return

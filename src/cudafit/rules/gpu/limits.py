@@ -9,13 +9,19 @@ from cudafit.rules.case import GpuCase
 
 
 def judge_limits(case: GpuCase) -> Iterator[Fault]:
+    """Yields a fault for each limit in the package's facts that this GPU does not meet."""
     package, gpu = case.package, case.capability
     for row in behaviours_of(package.name, package.version):
         if covers(row.gpus, gpu):
             continue
         # What a package has only for one backend, it does not pick on a GPU that is refused.
-        is_slight = row.is_note or package.limit != "essential"
-        severity: Severity = "note" if is_slight else "warning" if row.feature else "error"
+        severity: Severity
+        if row.is_note or package.limit != "essential":
+            severity = "note"
+        elif row.feature:
+            severity = "warning"
+        else:
+            severity = "error"
         needs = f"{package.label} needs compute capability {in_words(row.gpus)}"
         yield Fault(
             cause="gpu-feature",

@@ -43,6 +43,10 @@ class _Demand(NamedTuple):
 
 
 def judge_runtime(case: GpuCase) -> Iterator[Fault]:
+    """Yields a fault if the driver is too old for a file's CUDA runtime or compression.
+
+    It yields a note if the code runs only by minor-version compatibility.
+    """
     target = case.target
     cuda = driver_cuda(target)
     if cuda is None:
@@ -52,7 +56,8 @@ def judge_runtime(case: GpuCase) -> Iterator[Fault]:
     found = case.by_severity((demand.file for demand in packed), of_kernels=True)
     found |= case.by_severity(demand.file for demand in unmet)
     # Once the worst is mended, so is the rest.
-    for severity in sorted(found, key=SEVERITIES.index)[:1]:
+    if found:
+        severity = min(found, key=SEVERITIES.index)
         yield _too_old(case, severity, found[severity], [*unmet, *packed])
     newest = max((file_cuda(file) for file in case.files if file.role != "optional"), default=())
     if not found and newest[:1] == cuda[:1] and newest > cuda:
@@ -66,7 +71,7 @@ def judge_runtime(case: GpuCase) -> Iterator[Fault]:
 
 
 def oldest_driver(case: GpuCase) -> str | None:
-    """The oldest driver on which nothing that matters would fail for the driver's age."""
+    """Returns the oldest driver that is new enough for all that matters; None if unknown."""
     demands = [*_runtimes(case), *_compressions(case), *_ptx(case)]
     drivers = [
         demand.driver
@@ -76,23 +81,28 @@ def oldest_driver(case: GpuCase) -> str | None:
     if None in drivers:
         return None
     branch = first_branch(case.capability)
-    known = [*filter(None, drivers), *([str(branch)] if branch else [])]
+    known = list(filter(None, drivers))
+    if branch:
+        known.append(str(branch))
     return max(known, key=parse_version, default=None)
 
 
 def _runtimes(case: GpuCase) -> Iterator[_Demand]:
+    """Yields the driver that each file's CUDA runtime needs."""
     # Of several assemblers, the oldest that knows the GPU is enough. Its output needs its driver.
     assemblers = [f for f in case.files if f.binary.compiler and f.binary.kind == "program"]
     knowing = [f for f in assemblers if not predates(f.binary.toolkit, case.capability)]
     used = min(knowing, key=lambda file: file.binary.toolkit, default=None)
     for file in case.files:
-        if cuda := file.binary.toolkit if file is used else file_cuda(file):
+        cuda = file.binary.toolkit if file is used else file_cuda(file)
+        if cuda:
             floor = driver_floor(cuda if cuda != (11,) else (11, 1), case.target.os)
             needed = (cuda[0], 0) if cuda[0] >= 11 else cuda
             yield _Demand(file, needed, floor, f"{file.name} is built on CUDA {dotted(cuda)}")
 
 
 def _compressions(case: GpuCase) -> Iterator[_Demand]:
+    """Yields the driver that the compression of each used group of fatbins needs."""
     for file, coverage in case.coverage:
         if coverage.state == "none":
             continue
@@ -107,6 +117,7 @@ def _compressions(case: GpuCase) -> Iterator[_Demand]:
 
 
 def _ptx(case: GpuCase) -> Iterator[_Demand]:
+    """Yields the driver that each file's PTX needs, whether embedded or written by NVRTC."""
     for file, coverage in case.coverage:
         needed = ptx_needed(case, file, coverage)
         if needed and file.gpu_role != "optional":
@@ -118,6 +129,7 @@ def _ptx(case: GpuCase) -> Iterator[_Demand]:
 
 
 def _too_old(case: GpuCase, severity: Severity, files: list[File], unmet: list[_Demand]) -> Fault:
+    """Returns the driver-too-old fault for these files, by the highest of their demands."""
     target = case.target
     locations = [file.location for file in files]
     own = sorted(

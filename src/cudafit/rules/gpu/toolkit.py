@@ -19,11 +19,13 @@ from cudafit.model.faults import (
 from cudafit.model.findings import Severity
 from cudafit.model.text import listing
 from cudafit.model.versions import Version, dotted, parse_version
-from cudafit.rules.case import GpuCase, at_most, doubtful, features
+from cudafit.rules.case import GpuCase, doubtful, features
 from cudafit.rules.cuda_versions import file_cuda
 
 
 class _Unseen(NamedTuple):
+    """A library or compiler whose kernels cannot be read, and the releases it may be of."""
+
     file: File
     """The file itself, or the one that needs it."""
     name: str
@@ -31,6 +33,7 @@ class _Unseen(NamedTuple):
 
 
 def judge_toolkit(case: GpuCase) -> Iterator[Fault]:
+    """Yields faults for unreadable code whose CUDA release has dropped or predates the GPU."""
     unseen = list(_unseen(case))
     gpu = case.capability
     dropped = [u for u in unseen if all(has_dropped(release, gpu) for release in u.releases)]
@@ -51,6 +54,7 @@ def judge_toolkit(case: GpuCase) -> Iterator[Fault]:
 
 
 def _unseen(case: GpuCase) -> Iterator[_Unseen]:
+    """Yields the compilers and libraries whose GPU support only their release tells."""
     compilers = [file for file in case.files if file.binary.compiler]
     if compilers:
         # Triton, for one, brings two and uses whichever knows the GPU.
@@ -64,39 +68,48 @@ def _unseen(case: GpuCase) -> Iterator[_Unseen]:
             if releases := releases or list(toolkits_with(file.binary.linkage.soname or "")):
                 yield _Unseen(file, file.name, releases)
         # In an environment, what is absent is missing, and that is the fault to mend first.
-        for absent in () if case.artifact.installed else file.absent:
+        if case.artifact.installed:
+            continue
+        for absent in file.absent:
             library = library_of(absent.soname)
             if library and library.kernels and absent.role == file.role:
                 major = file_cuda(file)[:1] or case.package.cuda[:1]
                 shipped = toolkits_with(absent.soname)
-                if releases := [release for release in shipped if release[:1] == major] or list(
-                    shipped
-                ):
+                same_major = [release for release in shipped if release[:1] == major]
+                if releases := same_major or list(shipped):
                     yield _Unseen(file, absent.soname, releases)
 
 
 def has_dropped(release: Version, gpu: Capability) -> bool:
+    """Whether this CUDA release no longer supports the GPU."""
     # What one release has dropped, no later one brings back.
     known = [version for version in toolkits() if version <= release]
     return bool(known) and gpu.number < toolkits()[max(known)].oldest
 
 
 def predates(release: Version, gpu: Capability) -> bool:
-    """Machine code for an earlier chip of the same generation would do."""
+    """Whether this CUDA release is too old to make machine code that runs on the GPU.
+
+    Code for an earlier chip of the same generation would do.
+    """
     firsts = [
         parse_version(chip.since)
         for other, chip in chips().items()
         if other == gpu or (other.major == gpu.major and other < gpu and not chip.tegra)
     ]
-    return release < min(firsts) if firsts else release <= max(toolkits()) and gpu > max(chips())
+    if firsts:
+        return release < min(firsts)
+    return release <= max(toolkits()) and gpu > max(chips())
 
 
 def _label(unseen: list[_Unseen], nearest: int) -> str:
+    """Returns "CUDA 12.4" for one release; of several, the major of the one at index `nearest`."""
     releases = unseen[0].releases
     return f"CUDA {dotted(releases[0]) if len(releases) == 1 else releases[nearest][0]}"
 
 
 def _dropped(case: GpuCase, severity: Severity, files: list[File], unseen: list[_Unseen]) -> Fault:
+    """Returns the fault that the CUDA of these files no longer supports the GPU."""
     names = listing(dict.fromkeys(u.name for u in unseen), most=3)
     return Fault(
         cause="no-kernel-image",
@@ -110,6 +123,7 @@ def _dropped(case: GpuCase, severity: Severity, files: list[File], unseen: list[
 
 
 def _refused(case: GpuCase, severity: Severity, files: list[File], unseen: list[_Unseen]) -> Fault:
+    """Returns the fault that a compiler does not know the very chip, which the package needs."""
     sm = case.capability.sm
     return Fault(
         cause="cuda-predates-gpu",
@@ -123,14 +137,13 @@ def _refused(case: GpuCase, severity: Severity, files: list[File], unseen: list[
 
 
 def _early(case: GpuCase, severity: Severity, files: list[File], unseen: list[_Unseen]) -> Fault:
+    """Returns the fault that the CUDA of these files is older than the GPU."""
     names = listing(dict.fromkeys(u.name for u in unseen), most=3)
     # A compiler that does not know the GPU can still hand the driver PTX.
     only_compilers = all(file.binary.compiler for file in files)
     return Fault(
         cause="cuda-predates-gpu",
-        severity=at_most(severity, "warning")
-        if only_compilers and severity == "error"
-        else doubtful(severity),
+        severity="warning" if only_compilers and severity == "error" else doubtful(severity),
         summary=f"{_label(unseen, -1)} is older than {case.capability.sm}",
         evidence=(
             f"from that release: {names}",

@@ -18,6 +18,7 @@ from cudafit.rules.case import Case
 
 
 def uses_cuda(file: File) -> bool:
+    """Whether the file has GPU code, a runtime or a compiler, or is or needs a CUDA library."""
     binary = file.binary
     names = (binary.linkage.soname or "", *binary.linkage.needed, *(a.soname for a in file.absent))
     return bool(binary.code or binary.judged_code or binary.runtime or binary.compiler) or any(
@@ -26,6 +27,7 @@ def uses_cuda(file: File) -> bool:
 
 
 def package_uses_cuda(package: Package) -> bool:
+    """Whether the package generates kernels, or loads a file that uses CUDA."""
     reached = (file for file in package.files if file.role != "unreached")
     return generates_kernels(package) or any(map(uses_cuda, reached))
 
@@ -35,11 +37,13 @@ def generates_kernels(package: Package) -> bool:
 
 
 def judge_gpu_use(case: Case) -> Iterator[Fault]:
+    """Yields a fault for a CPU-only build, another vendor's build, or GPU code out of sight."""
     rows = behaviours_of(case.package.name, case.package.version)
     is_harmed = case.package.overwritten or any(file.binary.problem for file in case.files)
     is_whole = case.files and not is_harmed
-    elsewhere = [row.has_gpu_builds for row in rows if row.has_gpu_builds and is_whole]
-    elsewhere *= case.artifact.os == "linux"  # they are all for Linux
+    elsewhere = []
+    if is_whole and case.artifact.os == "linux":  # the GPU builds are all for Linux
+        elsewhere = [row.has_gpu_builds for row in rows if row.has_gpu_builds]
     if package_uses_cuda(case.package):
         yield from _unseen_code(case)
     elif vendors := [
@@ -68,7 +72,7 @@ def judge_gpu_use(case: Case) -> Iterator[Fault]:
 
 
 def _unseen_code(case: Case) -> Iterator[Fault]:
-    """A program that hands the driver kernels from somewhere else cannot be judged."""
+    """Yields a fault if the package hands the driver kernels that none of its files shows."""
     if (
         case.package.framework
         or generates_kernels(case.package)
@@ -92,6 +96,7 @@ def _unseen_code(case: Case) -> Iterator[Fault]:
 
 
 def _is_cpu_build(case: Case) -> bool:
+    """Whether a package without CUDA is a framework's CPU build that nothing else completes."""
     framework = frameworks().get(case.package.framework or "")
     if not framework or not framework.cpu_build_of or not case.files:
         return False

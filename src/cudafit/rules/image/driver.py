@@ -43,12 +43,14 @@ class Winner(NamedTuple):
 
 
 class Support(NamedTuple):
+    """Whether a driver library works on a host (None if unsure), and the reason if not."""
+
     holds: bool | None
     reason: str = ""
 
 
 def as_wired(artifact: Artifact, image: Image) -> Artifact:
-    """Without the links to driver libraries, real or stubs, that the host's are sure to replace."""
+    """Returns the artifact without its links to driver libraries that the host's will replace."""
 
     def cleared(file: File) -> File:
         kept = tuple(link for link in file.links if _may_win(link, image))
@@ -59,6 +61,7 @@ def as_wired(artifact: Artifact, image: Image) -> Artifact:
 
 
 def _may_win(link: Resolved, image: Image) -> bool:
+    """Whether a library in the image may still be loaded once the host's driver is added."""
     if link.soname not in _ALWAYS_INJECTED:
         return True
     if image.wiring == "mounts":  # they come first on LD_LIBRARY_PATH
@@ -75,7 +78,10 @@ def _may_win(link: Resolved, image: Image) -> bool:
 
 
 def stub_is_in_doubt(artifact: Artifact, image: Image) -> bool:
-    """Under CDI, a stub that only ld.so.conf leads to wins or loses by the toolkit's release."""
+    """Whether each stub that would load may yet lose to the host's library.
+
+    Under CDI, one that only ld.so.conf leads to wins or loses by the toolkit's release.
+    """
     stubs = [
         link
         for package in artifact.packages
@@ -94,7 +100,10 @@ def stub_is_in_doubt(artifact: Artifact, image: Image) -> bool:
 def winners(
     artifact: Artifact, image: Image, target: Target, *, is_sure: bool = True
 ) -> list[Winner]:
-    """Those that are sure to win, or else those that may."""
+    """Returns the image's driver libraries that surely load instead of the host's.
+
+    Without `is_sure`, it returns those that only may.
+    """
     wanted = True if is_sure else None
     copies = {copy.location: copy for copy in image.drivers}
     found: dict[str, Winner] = {}
@@ -110,7 +119,10 @@ def winners(
 
 
 def _beats_injected(copy: DriverCopy, link: Resolved, image: Image, target: Target) -> bool | None:
-    """The toolkit puts the host's in the main folder and runs ldconfig, which links the newest."""
+    """Whether the image's copy loads instead of the host's; None if that cannot be told.
+
+    The toolkit puts the host's in the main folder and runs ldconfig, which links the newest.
+    """
     if not link.is_the_systems:
         return True
     if image.kind == "sif" or image.wiring == "mounts" or any(map(is_jetson, target.gpus)):
@@ -129,10 +141,12 @@ def _is_offered(copy: DriverCopy, image: Image) -> bool:
 
 
 def cuda_of(copy: DriverCopy) -> Version:
+    """Returns the newest CUDA that a driver library supports; empty if unknown."""
     return copy.cuda or (cuda_of_driver(parse_version(copy.version)) if copy.version else ())
 
 
 def compat_support(copy: DriverCopy, target: Target) -> Support:
+    """Returns whether a forward-compatibility driver works on the target's driver and GPUs."""
     own = parse_version(copy.version) if copy.version else ()
     driver = parse_version(target.driver) if target.driver else ()
     if own and own == driver:
@@ -158,6 +172,7 @@ def compat_support(copy: DriverCopy, target: Target) -> Support:
 
 
 def judge_winner(winner: Winner, target: Target) -> Iterator[Fault]:
+    """Yields a fault if a driver library that hides the host's may not work on the target."""
     copy, case, file, link = winner
     label = f"{link.soname} {copy.version or 'of unknown version'}"
     is_cuda = link.soname.startswith("libcuda")
@@ -184,6 +199,7 @@ def judge_winner(winner: Winner, target: Target) -> Iterator[Fault]:
 
 
 def _matches(copy: DriverCopy, target: Target) -> Support:
+    """Returns whether a plain driver library is of the very version of the target's driver."""
     if not target.driver:
         return Support(True)
     if not copy.version:
@@ -191,11 +207,11 @@ def _matches(copy: DriverCopy, target: Target) -> Support:
     own, driver = parse_version(copy.version), parse_version(target.driver)
     if own[: len(driver)] != driver:
         return Support(False, f"does not match driver {target.driver}")
-    return Support(own == driver or None, "works only with exactly that driver")
+    return Support(True if own == driver else None, "works only with exactly that driver")
 
 
 def offered(image: Image, target: Target) -> DriverCopy | None:
-    """The compat driver that a release of the toolkit enables.
+    """Returns the compat driver that some release of the Container Toolkit enables, or None.
 
     Older ones take any of a later branch. Newer ones take any that is later and lists the branch.
     """
@@ -210,7 +226,10 @@ def offered(image: Image, target: Target) -> DriverCopy | None:
 
 
 def _offered_on_jetson(image: Image, target: Target) -> DriverCopy | None:
-    """There it goes by the CUDA version in the library's note, and Orin has its own folder."""
+    """Returns the compat driver that the toolkit enables on a Jetson, or None.
+
+    There it goes by the CUDA version in the library's note, and Orin has its own folder.
+    """
     copies = [image.offered_compat] if image.offered_compat else []
     if target.gpus[0].capability == _ORIN:
         copies = [copy for copy in image.drivers if "/compat_orin/libcuda." in copy.location]
@@ -219,6 +238,7 @@ def _offered_on_jetson(image: Image, target: Target) -> DriverCopy | None:
 
 
 def refused_offer(copy: DriverCopy, support: Support, severity: Severity) -> Fault:
+    """Returns the fault that the toolkit may enable a compat driver that may not work."""
     return Fault(
         cause="forward-compat-unsupported",
         severity=severity,

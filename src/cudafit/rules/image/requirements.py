@@ -43,10 +43,11 @@ _WHO_ENFORCES = "NVIDIA's legacy hook (`--gpus` before Docker 29.2) enforces thi
 
 
 class _InvalidError(Exception):
-    pass
+    """A term of a requirement is one that the hook cannot parse."""
 
 
 def declared(image: Image) -> dict[str, str]:
+    """Returns the requirements that the hook would enforce, by the variable that sets each."""
     variables = image.variables
     if image.kind != "oci" or variables.get("NVIDIA_DISABLE_REQUIRE") in _TRUE:
         return {}
@@ -61,16 +62,21 @@ def declared(image: Image) -> dict[str, str]:
 
 
 def holds(expression: str, facts: Mapping[str, str | None]) -> bool | None:
-    """Space is `or`; comma is `and`, and binds tighter. None if an open fact decides."""
+    """Whether a requirement is met; None if an unknown fact decides.
+
+    A space means `or`. A comma means `and`, and binds tighter.
+    """
     result: bool | None = True
     is_open = False
     for alternative in filter(None, expression.split(" ")):
         result = True
         for term in filter(None, alternative.split(",")):
             met = _term(term, facts)
-            result = result and met if met is not False else False
             if met is False:
+                result = False
                 break
+            if met is None:
+                result = None
         if result:
             return True
         is_open |= result is None
@@ -78,10 +84,12 @@ def holds(expression: str, facts: Mapping[str, str | None]) -> bool | None:
 
 
 def _term(term: str, facts: Mapping[str, str | None]) -> bool | None:
+    """Whether a term such as `cuda>=12.4` is met; None if its fact is unknown."""
     if not (match := _TERM.fullmatch(term)):
         raise _InvalidError(term)
     key, compare, wanted = match[1].lower(), match[2], match[3].lower()
-    if compare not in ("=", "!=") if key == "brand" else not _NUMBER.fullmatch(wanted):
+    is_valid = compare in ("=", "!=") if key == "brand" else _NUMBER.fullmatch(wanted)
+    if not is_valid:
         raise _InvalidError(term)
     if (have := facts[key]) is None:
         return None
@@ -91,6 +99,7 @@ def _term(term: str, facts: Mapping[str, str | None]) -> bool | None:
 
 
 def _numbers(text: str) -> list[int]:
+    """Returns a version's numbers, without trailing zeros."""
     numbers = [int(part) for part in text.split(".") if part]
     while numbers and not numbers[-1]:
         numbers.pop()
@@ -98,12 +107,14 @@ def _numbers(text: str) -> list[int]:
 
 
 def _brands(gpu: Gpu) -> tuple[str, ...]:
+    """Returns the brands that the hook may see for this GPU."""
     if gpu.kind == "consumer":
         return ("titan",) if "titan" in gpu.name.lower() else ("geforce",)
     return _BRANDS.get(gpu.kind or "", _ANY_BRAND)
 
 
 def _outcomes(expression: str, target: Target, gpu: Gpu) -> set[bool | None]:
+    """Returns the results of a requirement, for every brand that the GPU may have."""
     cuda, driver = driver_cuda(target), target.driver
     if driver and "." not in driver:
         driver += _NEWEST_OF_BRANCH
@@ -112,12 +123,14 @@ def _outcomes(expression: str, target: Target, gpu: Gpu) -> set[bool | None]:
 
 
 def open_requirements(image: Image, target: Target) -> Iterator[str]:
+    """Yields a premise's text for each requirement of the driver, if no driver is given."""
     for name, expression in declared(image).items():
         if not target.driver and re.search("cuda|driver", expression):
             yield f"NVIDIA's legacy hook needs {shortened(expression.split()[0])}, by {name}"
 
 
 def judge_requirements(image: Image, target: Target) -> Iterator[Fault]:
+    """Yields a fault for each NVIDIA_REQUIRE_* of the image that is invalid or may be unmet."""
     severity = _ONLY_THE_HOOK[image.wiring]
     skip = in_shell(
         "If nothing else here stands in the way, start it without that check",
@@ -154,6 +167,7 @@ def judge_requirements(image: Image, target: Target) -> Iterator[Fault]:
 
 
 def judge_variables(image: Image) -> Iterator[Fault]:
+    """Yields a fault for each variable of the image that hides the GPUs or the driver."""
     variables = image.variables
     shown = variables.get("CUDA_VISIBLE_DEVICES")
     if shown is not None and not re.match(r"\s*([0-9]|GPU-|MIG-)", shown):

@@ -39,7 +39,7 @@ _STUB_STATUS = 34
 
 
 def judge_image(artifact: Artifact, image: Image, target: Target, judge: Judge) -> Judgement:
-    """`judge` runs the rules for packages."""
+    """Returns the judgement of an image as started. `judge` runs the rules for packages."""
     if (image.system, image.arch) != ("linux", target.arch):
         return Judgement([_other_platform(image, target)])
     target, artifact = _from_inside(target, image), as_wired(artifact, image)
@@ -63,6 +63,7 @@ def judge_image(artifact: Artifact, image: Image, target: Target, judge: Judge) 
 
 
 def _with_driver(artifact: Artifact, image: Image, target: Target, judge: Judge) -> Judgement:
+    """Judges the packages with the driver library that would load: the image's or the host's."""
     own = winners(artifact, image, target)
     faults = [fault for winner in own for fault in judge_winner(winner, target)]
     rivals = winners(artifact, image, target, is_sure=False)
@@ -70,7 +71,7 @@ def _with_driver(artifact: Artifact, image: Image, target: Target, judge: Judge)
     loaded = next((w.copy for w in own if w.link.soname.startswith("libcuda")), None)
     if loaded:
         is_raised = loaded.is_compat and compat_support(loaded, target).holds is not False
-        judgement = judge(artifact, _raised(target, loaded) if is_raised else target)
+        judgement = judge(artifact, _with_compat(target, loaded) if is_raised else target)
         needs = () if target.driver else (Premise(_driver_for(loaded)),)
     else:
         judgement, needs = _with_offer(artifact, image, target, judge), ()
@@ -80,6 +81,7 @@ def _with_driver(artifact: Artifact, image: Image, target: Target, judge: Judge)
 
 
 def _with_offer(artifact: Artifact, image: Image, target: Target, judge: Judge) -> Judgement:
+    """Judges the packages on the host's driver or, if that is too old, the image's compat one."""
     plain = judge(artifact, target)
     copy = offered(image, target)
     if not (copy and plain.needs_gpu and target.gpus):
@@ -92,7 +94,7 @@ def _with_offer(artifact: Artifact, image: Image, target: Target, judge: Judge) 
         is_at_risk = support.holds is False and image.wiring != "mounts" and not is_needed
         extra = [refused_offer(copy, support, "warning")] if is_at_risk else []
         return plain._replace(faults=[*plain.faults, *extra])
-    raised = judge(artifact, _raised(target, copy))
+    raised = judge(artifact, _with_compat(target, copy))
     doubt = [] if support.holds else [refused_offer(copy, support, "undecided")]
     who = "cudafit run" if image.wiring == "mounts" else "the Container Toolkit"
     need = f"needs the image's compat driver {copy.version}, which {who} enables"
@@ -101,11 +103,13 @@ def _with_offer(artifact: Artifact, image: Image, target: Target, judge: Judge) 
     )
 
 
-def _raised(target: Target, copy: DriverCopy) -> Target:
+def _with_compat(target: Target, copy: DriverCopy) -> Target:
+    """Returns the target with the CUDA version that this compat driver supports."""
     return replace(target, cuda=dotted(cuda_of(copy)) or target.cuda)
 
 
 def _driver_for(copy: DriverCopy) -> str:
+    """Returns the premise's text for the host driver that the image's own library needs."""
     if copy.is_compat and copy.branches:
         branches = listing(map(str, copy.branches), most=8, last="or")
         return f"needs driver branch {branches}, for its own {copy.location}"
@@ -113,7 +117,7 @@ def _driver_for(copy: DriverCopy) -> str:
 
 
 def _from_inside(target: Target, image: Image) -> Target:
-    """The host's glibc, and the variables of the shell that probed it, stay outside."""
+    """Returns the target as a container sees it, without the host's glibc and shell variables."""
     target = replace(target, glibc=None, jit=jit_of(image.variables))
     if not (probe := target.probe):
         return target
@@ -126,6 +130,7 @@ def _from_inside(target: Target, image: Image) -> Target:
 
 
 def _in_doubt(fault: Fault) -> Fault:
+    """Returns the fault made undecided, since the host's library may come before the image's."""
     doubt = (
         "NVIDIA's legacy hook and `cudafit run --wiring mounts` put the host's library before it; "
         "under CDI it may win"

@@ -26,6 +26,7 @@ _NO_DRIVER = "A newer driver or toolkit will not help: the import fails before C
 
 
 def judge_framework(case: Case) -> Iterator[Fault]:
+    """Yields a fault if the package is built for another release or CUDA of its framework."""
     package = case.package
     rows = {row.goes_with: row for row in behaviours_of(package.name, package.version)}
     if not case.files or package.conda:
@@ -69,6 +70,7 @@ def judge_build(case: Case) -> Iterator[Fault]:
 
 
 def _mismatch(host: Package, summary: str, severity: Severity) -> Fault:
+    """Returns the framework-abi fault that the package does not go with `host`."""
     return Fault(
         cause="framework-abi",
         severity=severity,
@@ -81,6 +83,7 @@ def _mismatch(host: Package, summary: str, severity: Severity) -> Fault:
 
 
 def _calls_its_cxx(case: Case, host: Package) -> bool:
+    """Whether the package requires the framework, and its main files call that C++ interface."""
     if host.name not in case.package.requires:
         return False
     pattern = re.compile(rf"^(?=_Z)(?:{frameworks()[host.framework or ''].symbols})", re.MULTILINE)
@@ -90,7 +93,10 @@ def _calls_its_cxx(case: Case, host: Package) -> bool:
 
 
 def _broken_pin(package: Package, host: Package, parts: int = 2) -> "SpecifierSet | None":
-    """A patch release keeps the C++ interface, whatever a pin says, so two parts count."""
+    """Returns the package's pin on `host` if the installed release breaks it, else None.
+
+    Only `parts` parts of the version count, since a patch release keeps the C++ interface.
+    """
     from packaging.requirements import InvalidRequirement, Requirement
 
     series = dotted(leading_version(host.version)[:parts])
@@ -103,7 +109,7 @@ def _broken_pin(package: Package, host: Package, parts: int = 2) -> "SpecifierSe
                 continue
             if required and required.name == host.name and _applies(required, package):
                 named = (spec.version.removesuffix(".*") for spec in required.specifier)
-                alike = [series, f"{series}.999"][: 2 if parts < 3 else 1]
+                alike = [series, f"{series}.999"] if parts < 3 else [series]
                 alike += (version for version in named if version.startswith(series + "."))
                 if not any(required.specifier.contains(one, prereleases=True) for one in alike):
                     return required.specifier
@@ -111,7 +117,7 @@ def _broken_pin(package: Package, host: Package, parts: int = 2) -> "SpecifierSe
 
 
 def _applies(required: "Requirement", package: Package) -> bool:
-    """A marker is taken into account where it is about the Python that the package lies in."""
+    """Whether a requirement has no marker, or one on `python_version` alone that holds."""
     if required.marker is None:
         return True
     python = next(filter(None, (_PYTHON.search(file.location) for file in package.files)), None)
@@ -120,7 +126,8 @@ def _applies(required: "Requirement", package: Package) -> bool:
     return required.marker.evaluate({"python_version": f"3.{python[1]}"})
 
 
-def judge_insisting(case: Case) -> Iterator[Fault]:
+def judge_checked_pins(case: Case) -> Iterator[Fault]:
+    """Yields a fault for each broken pin that the package is known to check at import."""
     package = case.package
     if package.conda:
         return
@@ -136,6 +143,7 @@ def judge_insisting(case: Case) -> Iterator[Fault]:
 
 
 def judge_cudnn(case: Case) -> Iterator[Fault]:
+    """Yields a fault if the cuDNN that would load is an older minor than the package accepts."""
     package = case.package
     rows = behaviours_of(package.name, package.version)
     stated = next((row.cudnn for row in rows if row.cudnn), "")
@@ -163,17 +171,18 @@ def judge_cudnn(case: Case) -> Iterator[Fault]:
 
 
 def _required_cudnn(case: Case) -> Version:
-    """A framework in several wheels names its libraries in one of them."""
+    """Returns the oldest cuDNN that the requirements of the framework's wheels name."""
     family = (p for p in case.artifact.packages if p.framework == case.package.framework)
     lines = (line for p in family if not p.conda for line in p.requirements)
     return min((leading_version(m[1]) for m in map(_CUDNN_FLOOR.match, lines) if m), default=())
 
 
 def _release_of(case: Case, main: File) -> Version:
+    """Returns the release of a cuDNN, from its parts or else its wheel; empty if unknown."""
     parts = [link.binary.release for link in main.links if link.binary.release]
     owner = case.artifact.package_named(main.owner)
     is_its_wheel = owner and owner.name.startswith("nvidia-cudnn")
     return min(parts, default=leading_version(owner.version) if owner and is_its_wheel else ())
 
 
-PACKAGE_RULES = (judge_framework, judge_build, judge_insisting, judge_cudnn)
+PACKAGE_RULES = (judge_framework, judge_build, judge_checked_pins, judge_cudnn)

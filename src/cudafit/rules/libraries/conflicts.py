@@ -32,6 +32,8 @@ _RUNTIME_VERSIONS = ("GLIBC_", "GLIBCXX_", "CXXABI_", "GCC_")
 
 
 class Conflict(NamedTuple):
+    """Something wrong with the copy of a library that one file gets."""
+
     file: File
     link: Resolved
     problem: str
@@ -43,11 +45,12 @@ class Conflict(NamedTuple):
 
 
 def judge_conflicts(case: Case) -> Iterator[Fault]:
+    """Yields a fault for each library whose winning copy is not one that its user can take."""
     # The parts of one library, from one folder, are one mistake.
     mistakes: dict[object, list[Conflict]] = {}
     for conflict in _conflicts(case):
         link = conflict.link
-        key = (dirname(link.path), whole_library_of(link.soname) is None and link.soname)
+        key = (dirname(link.path), link.soname if whole_library_of(link.soname) is None else None)
         mistakes.setdefault(key, []).append(conflict)
     for conflicts in mistakes.values():
         worst = min(conflicts, key=_harmlessness)
@@ -76,7 +79,7 @@ def judge_conflicts(case: Case) -> Iterator[Fault]:
 
 
 def _conflicts(case: Case) -> list[Conflict]:
-    """The worst for each copy that should not have won."""
+    """Returns the worst conflict of each copy that should not have won."""
     worst: dict[str, Conflict] = {}
     for file, link in links(case):
         if link.binary.stub or link.binary.problem or comes_with_driver(link.soname):
@@ -94,10 +97,12 @@ def _conflicts(case: Case) -> list[Conflict]:
 
 
 def _harmlessness(conflict: Conflict) -> tuple[int, int]:
+    """Returns a sort key that is lowest for the conflict that matters most."""
     return SEVERITIES.index(conflict.limit), ROLES.index(conflict.file.role)
 
 
 def _lacks_versions(case: Case, file: File, link: Resolved) -> Conflict | None:
+    """Returns a conflict if the library lacks a symbol version that the file needs."""
     defined = link.binary.linkage.version_defs
     wanted = file.binary.linkage.version_needs.get(link.soname, ())
     # With --glibc, that version is the machine's, whatever this one has.
@@ -111,6 +116,7 @@ def _lacks_versions(case: Case, file: File, link: Resolved) -> Conflict | None:
 
 
 def _lacks_symbols(case: Case, file: File, link: Resolved) -> Conflict | None:
+    """Returns a conflict if the library lacks symbols that the file needs and no other has."""
     owner = case.artifact.package_named(link.owner)
     # A package agrees with itself, and a framework's symbols are a matter for framework-abi.
     if not is_cudnn_part(link) and (
@@ -131,6 +137,7 @@ def _lacks_symbols(case: Case, file: File, link: Resolved) -> Conflict | None:
 
 
 def _lacks_functions(case: Case, file: File, link: Resolved) -> Conflict | None:
+    """Returns a conflict if a DLL lacks functions that the file imports from it."""
     owner = case.artifact.package_named(link.owner)
     is_for_abi = owner and owner.name != file.owner and is_frameworks_own(owner, link)
     if is_for_abi or not (lacking := lacking_functions(file, link)):
@@ -141,7 +148,10 @@ def _lacks_functions(case: Case, file: File, link: Resolved) -> Conflict | None:
 
 
 def _expected_of(case: Case, file: File, link: Resolved) -> Iterator[str]:
-    """The file's imports that this library must supply, which only versioned ones say outright."""
+    """Yields the file's imports that this library must supply.
+
+    Only versioned ones say so outright. The others are told by their prefix, or by another copy.
+    """
     for group in file.binary.linkage.imports:
         if group.library == link.soname:
             yield from group.names.split("\n")
@@ -156,7 +166,7 @@ def _expected_of(case: Case, file: File, link: Resolved) -> Iterator[str]:
 
 
 def _other_release(case: Case, file: File, link: Resolved) -> Conflict | None:
-    """cuDNN's parts refuse to work with parts of another release."""
+    """Returns a conflict if a part of cuDNN is of another release than the other parts."""
     own = link.binary.release
     if not own or not library_of(file.binary.linkage.soname):
         return None
@@ -173,7 +183,10 @@ def _other_release(case: Case, file: File, link: Resolved) -> Conflict | None:
 
 
 def _other_cuda(case: Case, file: File, link: Resolved) -> Conflict | None:
-    """NCCL and cuDNN keep one soname across CUDA's major versions."""
+    """Returns a conflict if the library is built for another major CUDA than the package.
+
+    NCCL and cuDNN keep one soname across those.
+    """
     library, wanted = whole_library_of(link.soname), case.package.cuda
     if file.variant:  # one of several builds, each for its own CUDA
         wanted = file.binary.toolkit or file.binary.runtime

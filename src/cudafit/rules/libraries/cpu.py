@@ -43,6 +43,10 @@ _TELLING = frozenset(
 
 
 def judge_cpu(case: Case) -> Iterator[Fault]:
+    """Yields a fault if the package needs instructions that the CPU lacks, or else a note.
+
+    The note is for vector units that it leaves unused.
+    """
     cpu = case.target.cpu
     own = [file for file in case.files if file.owner is not None]
     declared = [file for file in own if file.binary.cpu_level in _LEVELS]
@@ -56,7 +60,8 @@ def judge_cpu(case: Case) -> Iterator[Fault]:
         return
     have = _features(cpu)
     unmet = [file for file in declared if _level_features(file) - have]
-    for severity, files in list(case.by_severity(unmet).items())[:1]:
+    if worst := case.worst(unmet):
+        severity, files = worst
         file = max(files, key=lambda file: file.binary.cpu_level)
         lacking = listing(sorted(_level_features(file) - have), most=5)
         yield Fault(
@@ -82,6 +87,7 @@ def judge_cpu(case: Case) -> Iterator[Fault]:
 
 
 def _unused_units(case: Case, cpu: str, narrow: list[File], only_avx: bool) -> Iterator[Fault]:
+    """Yields a note if the package is not compiled for the CPU's widest vector unit."""
     unit, bits = next(
         (unit for flag, unit in _VECTOR_UNITS.items() if flag in _features(cpu)), ("", 0)
     )
@@ -109,11 +115,13 @@ def _official_build_needs_avx(case: Case) -> bool:
 
 
 def _level_features(file: File) -> frozenset[str]:
+    """Returns the CPU features that the file's declared x86-64 level stands for."""
     return _features(_LEVELS[file.binary.cpu_level]) & _TELLING
 
 
 @cache
 def _features(name: str) -> frozenset[str]:
+    """Returns all the features of a microarchitecture, by archspec's name for it."""
     from archspec.cpu import TARGETS
 
     return frozenset(
@@ -122,6 +130,7 @@ def _features(name: str) -> frozenset[str]:
 
 
 def _rebuild(cpu: str) -> Remedy:
+    """Returns the remedy of building from source for this CPU."""
     from archspec.cpu import TARGETS
 
     flags = TARGETS[cpu].optimization_flags("gcc", "14")

@@ -18,9 +18,10 @@ _TITLES = {"i386": "32-bit Windows", "x86_64": "64-bit Windows", "aarch64": "Win
 
 
 def judge_refused(case: Case) -> Iterator[Fault]:
-    """A file that Windows finds and will not load."""
+    """Yields a fault for a file that Windows finds and will not load (error 193)."""
     refused = [file for file in case.files if _why_refused(file, case.target.arch)]
-    for severity, files in list(case.by_severity(refused).items())[:1]:
+    if worst := case.worst(refused):
+        severity, files = worst
         file = files[0]
         found = [(holder, link) for holder, link in links(case) if link.location == file.location]
         is_own = file.owner is not None
@@ -37,6 +38,7 @@ def judge_refused(case: Case) -> Iterator[Fault]:
 
 
 def _why_refused(file: File, arch: str) -> str:
+    """Returns why Windows would refuse the file; empty if it would not."""
     binary = file.binary
     if binary.system != "Windows" or (binary.arch in (None, arch) and not binary.problem):
         return ""
@@ -44,6 +46,7 @@ def _why_refused(file: File, arch: str) -> str:
 
 
 def judge_cpp_runtime(case: Case) -> Iterator[Fault]:
+    """Yields a warning if an old msvcp140.dll would serve code built for the newer mutex."""
     if not (case.package.framework or package_uses_cuda(case.package)):
         return
     first = toolset_with_new_mutex()
@@ -70,7 +73,10 @@ def judge_cpp_runtime(case: Case) -> Iterator[Fault]:
 
 
 def judge_openmp(case: Case) -> Iterator[Fault]:
-    """Windows shares a DLL that is asked for by name, and not one that is loaded by its path."""
+    """Yields a note if the package loads its own OpenMP runtime beside another package's.
+
+    Windows shares a DLL that is asked for by name, and not one that is loaded by its path.
+    """
     loading = loading_of(case.package.framework or case.package.name)
     own = [file for file in case.files if file.name.lower() == _OPENMP]
     if not (own and loading and loading.loads_all and case.artifact.installed):
@@ -94,6 +100,7 @@ def judge_openmp(case: Case) -> Iterator[Fault]:
 
 
 def windows_premises(case: Case) -> Iterator[Premise]:
+    """Yields what is taken for granted on Windows: the C++ runtime, or a call to preload DLLs."""
     gaps = (gap for file in case.files for gap in file.absent if gap.role != "optional")
     if any(is_visual_cpp(gap.soname) and gap.is_unseen for gap in gaps):
         yield Premise("needs Microsoft's Visual C++ runtime")

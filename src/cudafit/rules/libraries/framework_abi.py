@@ -21,10 +21,11 @@ from cudafit.rules.libraries.links import is_frameworks_own, lacking_functions
 # std::string, as each of GCC's two C++ ABIs spells it in a symbol.
 _OLD_STRING = "Ss"
 _NEW_STRING = "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
-_NAMED = 3
+_MAX_NAMED = 3
 
 
 def judge_framework_abi(case: Case) -> Iterator[Fault]:
+    """Yields a fault for each framework that lacks symbols that the package's files call."""
     for host in case.artifact.packages:
         framework = frameworks().get(host.framework or "")
         if not (framework and framework.symbols) or host.name == case.package.name:
@@ -35,7 +36,8 @@ def judge_framework_abi(case: Case) -> Iterator[Fault]:
             if (names := _lacking(case, file, host, framework))
         }
         faulty = [file for file in case.files if file.location in lacking]
-        for severity, files in list(case.by_severity(faulty).items())[:1]:
+        if worst := case.worst(faulty):
+            severity, files = worst
             yield _fault(case, severity, files[0], host, lacking[files[0].location])
 
 
@@ -44,6 +46,7 @@ def _exports(package: Package) -> Iterator[bytes]:
 
 
 def _lacking(case: Case, file: File, host: Package, framework: Framework) -> list[str]:
+    """Returns the framework's symbols that the file calls and nothing supplies."""
     if case.artifact.os == "windows":
         own = (link for link in file.links if is_frameworks_own(host, link))
         return [name for link in own for name in lacking_functions(file, link)]
@@ -66,7 +69,7 @@ def _fault(case: Case, severity: Severity, file: File, host: Package, names: lis
     if flag is not None:
         summary = f"{file.name} was built with the other C++ ABI than {host.label}"
     evidence = [f"{counted(len(names), 'symbol')} that it needs, {host.label} does not have:"]
-    evidence += [f"  {shortened(name)}" for name in readable[:_NAMED]]
+    evidence += [f"  {shortened(name)}" for name in readable[:_MAX_NAMED]]
     if flag is not None:
         evidence.append(f"{host.name} is built with _GLIBCXX_USE_CXX11_ABI={flag}")
     elif not package_uses_cuda(host) and any("cuda" in name.lower() for name in names):
@@ -85,7 +88,7 @@ def _fault(case: Case, severity: Severity, file: File, host: Package, names: lis
 
 
 def _abi_of_host(host: Package, names: list[str]) -> int | None:
-    """The framework's ABI, if it has one of these functions under the other spelling."""
+    """Returns the framework's _GLIBCXX_USE_CXX11_ABI, if it has a name in the other spelling."""
     for flag, own, other in ((1, _OLD_STRING, _NEW_STRING), (0, _NEW_STRING, _OLD_STRING)):
         respelt = [name.replace(own, other) for name in names if own in name]
         if len(not_exported(respelt, _exports(host))) < len(respelt):

@@ -12,6 +12,7 @@ from cudafit.rules.libraries.missing import library_names
 
 
 def judge_import(case: Case) -> Iterator[Fault]:
+    """Yields a fault if the package's dry import failed."""
     package, failure = case.package, case.package.import_failure
     if failure is None:
         return

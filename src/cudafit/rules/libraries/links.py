@@ -31,25 +31,29 @@ def is_whole(case: Case) -> bool:
 
 
 def links(case: Case) -> Iterator[tuple[File, Resolved]]:
-    """For a loose file and another machine, this machine's system libraries are no evidence."""
+    """Yields each file with each library that it got.
+
+    For a loose file and another machine, this machine's system libraries are left out.
+    """
     whole = is_whole(case)
     for file in case.files:
         yield from ((file, link) for link in file.links if whole or not link.is_the_systems)
 
 
 def who_needs(file: File, soname: str) -> str:
+    """Returns the last files that lead to a library, as in "a.so -> b.so -> libc.so.6"."""
     return " -> ".join([*file.chain[-3:], file.name, soname])
 
 
 def chain(file: File, link: Resolved) -> Iterator[str]:
-    """Who needs it, where it was looked for, and which copy won."""
+    """Yields lines of evidence: who needs a library, where it was sought, and which copy won."""
     yield who_needs(file, link.soname)
     yield from (f"not in {shortened(place, 200)}" for place in link.searched)
     yield f"found through {link.rule}: {shown_path(link.path)}"
 
 
 def other_copies(artifact: Artifact, soname: str, location: str = "") -> Iterator[File]:
-    """The artifact's own copies of a library, apart from this one."""
+    """Yields the packages' own usable copies of a library, apart from the one at `location`."""
     seen = {location}
     soname = soname.lower() if artifact.os == "windows" else soname
     for package in artifact.packages:
@@ -65,22 +69,23 @@ def other_copies(artifact: Artifact, soname: str, location: str = "") -> Iterato
 
 
 def undo(artifact: Artifact, link: Resolved) -> Remedy | None:
-    """Take back the part of a variable that made this copy win."""
+    """Returns the remedy of taking off a variable the entry that made this copy win, or None."""
     kind, name = link.place.kind, link.place.kind.value
     if kind is PlaceKind.DLL_PATH:
         folder = shown_path(dirname(link.path))
         is_listed = folder.lower() in artifact.variables.get(name, "").lower()
         drop = in_environment(f"Take {folder} off PATH", SetVariable(name, folder, "drop"))
-        return (
-            drop if is_listed and any(other_copies(artifact, link.soname, link.location)) else None
-        )
+        if is_listed and any(other_copies(artifact, link.soname, link.location)):
+            return drop
+        return None
     if kind not in _SEPARATORS:
         return None
     loser = link.path if kind is PlaceKind.PRELOAD_VARIABLE else dirname(link.path)
-    listed = re.split(_SEPARATORS[kind], artifact.variables.get(name, ""))
-    kept = [part for part in listed if part and normpath(part) not in (loser, link.soname)]
-    # A relative entry can be the culprit without being spelt like it.
-    kept = kept if len(kept) < len(list(filter(None, listed))) else [p for p in kept if p[0] == "/"]
+    listed = list(filter(None, re.split(_SEPARATORS[kind], artifact.variables.get(name, ""))))
+    kept = [part for part in listed if normpath(part) not in (loser, link.soname)]
+    if kept == listed:
+        # A relative entry can be the culprit without being spelt like it.
+        kept = [part for part in kept if part.startswith("/")]
     change = SetVariable(name, ":".join(kept), "set" if kept else "unset")
     return in_environment(f"Take {loser} off {name}", change)
 
@@ -90,7 +95,7 @@ def is_cudnn_part(link: Resolved) -> bool:
 
 
 def lacking_functions(file: File, link: Resolved) -> list[str]:
-    """What a DLL imports from this one, that it does not have: Windows' error 127."""
+    """Returns the functions that the file imports from a DLL that lacks them (error 127)."""
     asked = (
         g.names for g in file.binary.linkage.imports if g.library.lower() == link.soname.lower()
     )
@@ -107,6 +112,6 @@ def lacking_functions(file: File, link: Resolved) -> list[str]:
 
 
 def is_frameworks_own(host: Package, link: Resolved) -> bool:
-    """A DLL that extensions are built against, and not one that the framework happens to bundle."""
+    """Whether a DLL is one that extensions are built against, and not one that `host` bundles."""
     loading = loading_of(host.framework or "")
     return bool(loading and link.owner == host.name and link.soname.startswith(loading.libraries))

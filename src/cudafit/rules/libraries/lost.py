@@ -15,6 +15,7 @@ _NEVER_MISSED = re.compile(r"/(tests?|testing|examples?|samples?|stubs|compat)/|
 
 
 def judge_lost(case: Case) -> Iterator[Fault]:
+    """Yields a fault if binaries that the package installed are gone, and nothing links them."""
     package = case.package
     gone = (lost.location for lost in package.overwritten if lost.by is None)
     # Where something looks for it, the library is reported as missing.
@@ -37,12 +38,15 @@ def judge_lost(case: Case) -> Iterator[Fault]:
 
 
 def _own(path: str) -> str:
-    """The part of the path that the package chose."""
+    """Returns the part of a path that the package chose, below site-packages or lib."""
     return "/" + re.split(r"/(?:site|dist)-packages/|/lib/", path)[-1]
 
 
 def _severity(case: Case) -> Severity:
-    """What was in it is not known, so go by what is left. People do trim what they never use."""
+    """Returns how much a loss of unknown files matters, going by what is left.
+
+    People do trim what they never use.
+    """
     package = case.package
     if any(map(package_uses_cuda, case.artifact.packages)):
         is_supplier = package.kind != "python" or is_nvidia_library(package.name)

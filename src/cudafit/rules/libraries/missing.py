@@ -38,6 +38,7 @@ from cudafit.rules.libraries.links import (
 
 
 def judge_missing(case: Case) -> Iterator[Fault]:
+    """Yields a fault for needed libraries that the loader does not find, or no package brings."""
     if is_whole(case):
         yield from _not_found(case)
     elif case.artifact.resolved and not case.artifact.image:
@@ -45,7 +46,7 @@ def judge_missing(case: Case) -> Iterator[Fault]:
 
 
 def _not_brought(case: Case) -> Iterator[Fault]:
-    """Yields a warning for what a whole install needs and leaves to the machine."""
+    """Yields a fault for libraries that a resolved install needs and leaves to the machine."""
     gaps = [
         (file, absent)
         for file in case.files
@@ -82,6 +83,7 @@ def library_names(sonames: Sequence[str]) -> str:
 
 
 def _not_found(case: Case) -> Iterator[Fault]:
+    """Yields one fault for the missing libraries that matter most in an environment."""
     lacking = [file for file in case.files if any(not gap.is_unseen for gap in file.absent)]
     lost = {basename(gone.location) for gone in case.package.overwritten if not gone.by}
     severities: dict[Severity, list[tuple[File, Absent]]] = {}
@@ -94,7 +96,8 @@ def _not_found(case: Case) -> Iterator[Fault]:
                     absent.linked and absent.soname in lost and _is_its_only_module(case, file)
                 )
                 is_needed = is_own_loss or absent.role == "essential"
-                own = "error" if is_needed and case.package.limit == "essential" else own
+                if is_needed and case.package.limit == "essential":
+                    own = "error"
                 severities.setdefault(own, []).append((file, absent))
     # Many packages have a module for some library that their users seldom have.
     wanted: tuple[Severity, ...] = (
@@ -109,6 +112,7 @@ def _is_its_only_module(case: Case, file: File) -> bool:
 
 
 def _missing(case: Case, severity: Severity, gaps: list[tuple[File, Absent]]) -> Fault:
+    """Returns the missing-library fault for these gaps, with the evidence of the first."""
     file, absent = gaps[0]
     sonames = list(dict.fromkeys(gap.soname for _, gap in gaps))
     affected = list(dict.fromkeys(gap.feature for _, gap in gaps if gap.feature))
@@ -135,6 +139,7 @@ def _missing(case: Case, severity: Severity, gaps: list[tuple[File, Absent]]) ->
 
 
 def judge_stubs(case: Case) -> Iterator[Fault]:
+    """Yields a fault for each stub that would load in place of a real library."""
     stubs: dict[str, tuple[File, Resolved]] = {}
     for file, link in links(case):
         # For a described machine the driver is the description's, not this machine's own.
@@ -163,11 +168,12 @@ def _stub(case: Case, severity: Severity, file: File, link: Resolved) -> Fault:
 
 
 def judge_clobbering(case: Case) -> Iterator[Fault]:
+    """Yields a fault for each package that overwrites binaries of this one."""
     loser, artifact = case.package, case.artifact
     for name in dict.fromkeys(lost.by for lost in loser.overwritten if lost.by):
         paths = [lost.location for lost in loser.overwritten if lost.by == name]
         winner = artifact.package_named(name) or Package(name=name or "")
-        severity = _what_is_lost(case, winner, set(paths))
+        severity = _clobbering_severity(case, winner, set(paths))
         yield Fault(
             cause="clobbered-files",
             severity=severity,
@@ -183,8 +189,11 @@ def judge_clobbering(case: Case) -> Iterator[Fault]:
         )
 
 
-def _what_is_lost(case: Case, winner: Package, paths: set[str]) -> Severity:
-    """Nothing, unless GPU software was counting on the loser's copy."""
+def _clobbering_severity(case: Case, winner: Package, paths: set[str]) -> Severity:
+    """Returns how much it matters that `winner` overwrote these paths of the package.
+
+    It is only a note, unless GPU software was counting on the package's copy.
+    """
     loser = case.package
     if loser.framework:
         return "error" if package_uses_cuda(loser) else "note"
@@ -205,6 +214,7 @@ def _what_is_lost(case: Case, winner: Package, paths: set[str]) -> Severity:
 
 
 def _counts_on(user: Package, loser: Package, winner: Package) -> bool:
+    """Whether `user` wants the loser's files and not the winner's, by requirement or CUDA."""
     if loser.name in user.requires:
         return winner.name not in user.requires
     return bool(user.cuda) and loser.name.endswith(f"-cu{user.cuda[0]}")

@@ -11,6 +11,7 @@ from cudafit.rules.case import Case
 
 
 def judge_numpy(case: Case) -> Iterator[Fault]:
+    """Yields a fault if the package's extensions were compiled for another NumPy."""
     numpy = case.artifact.package_named("numpy")
     if not (numpy and numpy.version) or numpy is case.package:
         return
@@ -27,16 +28,22 @@ def judge_numpy(case: Case) -> Iterator[Fault]:
 
 
 def _refused(case: Case, numpy: Package, files: list[File], built_for: str, cure: str) -> Fault:
+    """Returns the fault for extensions that the installed NumPy refuses to start."""
     rows = behaviours_of(case.package.name, case.package.version)
     feature = next((row.numpy_serves for row in rows if row.numpy_serves), "")
     severity = "warning" if feature else _severity(case, files)
-    why = f"this affects only {feature or 'what uses that file'}"
-    why = "NumPy refuses it, and so its import fails" if severity == "error" else why
+    if severity == "error":
+        why = "NumPy refuses it, and so its import fails"
+    else:
+        why = f"this affects only {feature or 'what uses that file'}"
     return _fault(case, numpy, files, severity, built_for, cure, why)
 
 
 def _severity(case: Case, files: Sequence[File]) -> Severity:
-    """A package that imports its parts one by one is of no use if most of them are refused."""
+    """Returns "error" if a refused file is needed, or most extensions are refused.
+
+    A package that imports its parts one by one is of no use without most of them.
+    """
     modules = [file for file in case.package.files if file.binary.kind == "module"]
     is_wanted = any(file.role != "optional" for file in files)
     is_most = is_wanted and 2 * len(files) > len(modules)

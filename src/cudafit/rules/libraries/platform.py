@@ -39,18 +39,15 @@ _NO_OTHER_GLIBC = "Another glibc on LD_LIBRARY_PATH will not help, and breaks ot
 
 
 def judge_platform(package: Package, target: Target, os: Os) -> Fault | None:
-    """A fault if nothing in the package is for this machine, which ends its check."""
+    """Returns a fault if the package is for another system or CPU, which ends its check."""
     binaries = [file.binary for file in package.files if file.owner == package.name]
     arches = {binary.arch for binary in binaries if binary.arch}
     system = _system_of(package, has_own=bool(arches), os=os)
     if system and system in _NAMES.values() and system != _NAMES.get(target.os, "Linux"):
         if package.platforms == ("any",) or not (package.platforms or system == _NAMES[os]):
-            is_for_gpu = any(map(touches_gpu, binaries))
-            return (
-                _not_for_here(package, system, target, "undecided")
-                if is_for_gpu or not arches
-                else None
-            )
+            if any(map(touches_gpu, binaries)) or not arches:
+                return _not_for_here(package, system, target, "undecided")
+            return None
         return _not_for_here(package, system, target, "error")
     if system and system not in _NAMES.values():
         return Fault(
@@ -77,12 +74,17 @@ def judge_platform(package: Package, target: Target, os: Os) -> Fault | None:
 
 
 def _system_of(package: Package, has_own: bool, os: Os) -> str | None:
-    """None for a package that runs anywhere. `has_own` says that it has binaries for `os`."""
+    """Returns the system that a package is built for; None if it runs anywhere.
+
+    `has_own` says that it has binaries for `os`.
+    """
     tags = [tag for tag in package.platforms if tag != "any"]
     if declared := [_SYSTEMS.get(re.split(r"_|[0-9]", tag)[0], "Linux") for tag in tags]:
         return _NAMES[os] if _NAMES[os] in declared else declared[0]
-    if has_own or package.platforms:
-        return _NAMES[os] if has_own else None
+    if has_own:
+        return _NAMES[os]
+    if package.platforms:
+        return None
     # pip's launchers are Windows programs, and lie in every Linux environment.
     foreign = (
         file.binary.system
@@ -94,22 +96,25 @@ def _system_of(package: Package, has_own: bool, os: Os) -> str | None:
 
 
 def _not_for_here(package: Package, system: str, target: Target, severity: Severity) -> Fault:
+    """Returns the fault that a package is for Linux and the machine for Windows, or the reverse."""
     own = _NAMES.get(target.os, "Linux")
     summary = f"Get its build for {own}"
     if system == "Linux":
         summary += ", or run it under WSL2 and check it with --os linux"
     elif not target.probe:
         summary += " or, if the machine runs Windows, check again with --os windows"
+    why = why_linux_only(package.name) if own == "Windows" else None
     return Fault(
         cause="wrong-platform",
         severity=severity,
         summary=f"{package.label} is built for {system}, and the machine runs {own}",
-        evidence=tuple(filter(None, [why_linux_only(package.name) if own == "Windows" else None])),
+        evidence=(why,) if why else (),
         remedies=(Remedy(summary),),
     )
 
 
 def judge_damage(case: Case) -> Iterator[Fault]:
+    """Yields a fault for each of the package's files that cannot be read."""
     unreached = (file for file in case.package.files if file.role == "unreached")
     for file in (*case.files, *unreached):
         # What Windows' loader refuses is a matter for the rules about DLLs.
@@ -127,17 +132,19 @@ def judge_damage(case: Case) -> Iterator[Fault]:
 
 
 def glibc_needed(file: File) -> Version:
+    """Returns the newest glibc whose symbol versions the file needs; empty if none."""
     names = [name for names in file.binary.linkage.version_needs.values() for name in names]
     numbered = (parse_version(match[1]) for name in names if (match := _GLIBC.fullmatch(name)))
     return max([(), *numbered, *(_GLIBC_MARKERS.get(name, ()) for name in names)])
 
 
 def own_files(case: Case) -> list[File]:
-    """This machine's system libraries say nothing about the target's."""
+    """Returns the files that came with a package, and not with this machine's system."""
     return [file for file in case.files if file.owner is not None]
 
 
 def judge_glibc(case: Case) -> Iterator[Fault]:
+    """Yields a fault if the wheel's tag or a file's symbols need a newer glibc than there is."""
     if not case.target.glibc:
         return
     have = parse_version(case.target.glibc)
@@ -156,7 +163,8 @@ def judge_glibc(case: Case) -> Iterator[Fault]:
         )
         return
     too_new = [file for file in own_files(case) if glibc_needed(file)[:2] > have[:2]]
-    for severity, files in list(case.by_severity(too_new).items())[:1]:
+    if worst := case.worst(too_new):
+        severity, files = worst
         file = max(files, key=glibc_needed)
         needed = dotted(glibc_needed(file))
         yield Fault(
@@ -176,12 +184,13 @@ def judge_glibc(case: Case) -> Iterator[Fault]:
 
 def judge_stack(case: Case) -> Iterator[Fault]:
     """Yields a fault for a library that asks for an executable stack, which new glibc refuses."""
-    asking = stack_askers(case)
+    asking = needing_executable_stack(case)
     if not asking or (have := target_glibc(case)) < NO_EXECUTABLE_STACK:
         return
     if _ALLOWS_STACK in case.artifact.variables.get("GLIBC_TUNABLES", ""):
         return
-    for severity, files in list(case.by_severity(asking).items())[:1]:
+    if worst := case.worst(asking):
+        severity, files = worst
         allow = SetVariable("GLIBC_TUNABLES", _ALLOWS_STACK)
         yield Fault(
             cause="glibc-too-new",
@@ -200,7 +209,7 @@ def judge_stack(case: Case) -> Iterator[Fault]:
         )
 
 
-def stack_askers(case: Case) -> list[File]:
+def needing_executable_stack(case: Case) -> list[File]:
     """Returns the libraries that Python would open, and that ask for an executable stack."""
     if case.package.kind != "python":
         return []
@@ -220,7 +229,7 @@ def target_glibc(case: Case) -> Version:
 
 
 def tagged_glibc(package: Package) -> Version:
-    """The oldest glibc on which pip takes the wheel; empty if its tags set no limit."""
+    """Returns the oldest glibc on which pip takes the wheel; empty if its tags set no limit."""
     limits = []
     for tag in package.platforms:
         spelt = _OLD_TAGS.get(tag.partition("_")[0]) or tag.removeprefix("manylinux_")

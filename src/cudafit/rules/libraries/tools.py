@@ -18,6 +18,7 @@ _TITLES: dict[Tool, str] = {
 
 
 def judge_tools(case: Case) -> Iterator[Fault]:
+    """Yields a fault if a package that compiles as it runs lacks a tool for that."""
     package = case.package
     if lacking := dict(package.lacks):
         feature = _feature(package)
@@ -36,7 +37,7 @@ def judge_tools(case: Case) -> Iterator[Fault]:
 
 
 def tool_premises(case: Case) -> Iterator[Premise]:
-    """For software that is not installed yet, the tools that no wheel of the stack brings."""
+    """Yields the tools that a package needs as it runs, where they could not be looked for."""
     package, artifact = case.package, case.artifact
     rows = behaviours_of(package.name, package.version)
     tools = [tool for row in rows if not artifact.package_named(row.unless) for tool in row.tools]
@@ -47,6 +48,7 @@ def tool_premises(case: Case) -> Iterator[Premise]:
 
 
 def _feature(package: Package) -> str:
+    """Returns the feature that needs the tools; empty if the whole package does."""
     rows = behaviours_of(package.name, package.version)
     return package.serves or next((row.feature for row in rows if row.tools), "")
 

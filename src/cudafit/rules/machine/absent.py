@@ -32,6 +32,10 @@ _WONT_HELP_WSL = "Installing a Linux driver inside WSL will not help: it hides t
 
 
 def judge_absence(target: Target, probe: Probe, state: DriverState) -> Fault | None:
+    """Returns the fault for the first missing piece of a driver that did not start CUDA.
+
+    Returns None where another rule names the cause.
+    """
     if state.libcuda is None or state.load_error:
         return _no_library(target, probe, state)
     if state.cuda_status is None:
@@ -41,41 +45,48 @@ def judge_absence(target: Target, probe: Probe, state: DriverState) -> Fault | N
     if probe.wsl and state.libcuda_version:
         remedy = prefer_library(state.other_libcuda or "/usr/lib/wsl/lib/libcuda.so.1")
         return _fault(probe, "a Linux driver's libcuda hides the one from Windows", state, remedy)
-    if state.devices != "usable" and (probe.container or probe.kernel_module or _jetson(target)):
+    if state.devices != "usable" and (probe.container or probe.kernel_module or _is_jetson(target)):
         return _no_devices(target, probe, state)
-    if not probe.kernel_module and not probe.wsl and not _jetson(target):
+    if not probe.kernel_module and not probe.wsl and not _is_jetson(target):
         return _no_module(target, probe, state)
     return _failed_start(target, probe, state)
 
 
 def judge_windows_driver(target: Target, probe: Probe, state: DriverState) -> Iterator[Fault]:
-    """Where CUDA did not start."""
+    """Yields the fault of a Windows driver that did not start CUDA, unless it ignores the GPUs."""
     severity: Severity = "undecided" if state.interrupted else "error"
-    summary = "CUDA does not start" if state.libcuda else "the driver's nvcuda.dll does not load"
-    summary = f"the driver {state.interrupted}" if state.interrupted else summary
+    if state.interrupted:
+        summary = f"the driver {state.interrupted}"
+    elif state.libcuda:
+        summary = "CUDA does not start"
+    else:
+        summary = "the driver's nvcuda.dll does not load"
     if not (state.libcuda and _driver_ignores_gpus(target)):
         restart = on_host(
             "Restart Windows, in case a driver update is half done", needs_reboot=True
         )
-        yield resupplied(_fault(probe, summary, state, restart, severity=severity), target, probe)
+        yield with_driver_remedy(
+            _fault(probe, summary, state, restart, severity=severity), target, probe
+        )
 
 
 def prefer_library(path: str) -> Remedy:
+    """Returns the remedy of putting this libcuda's folder first on the search path."""
     summary = "Have the loader find the running driver's libcuda first"
     return in_shell(summary, search_first(str(PurePosixPath(path).parent)))
 
 
-def resupplied(fault: Fault, target: Target, probe: Probe) -> Fault:
-    """With a whole driver, from where this kind of machine gets it, as its last resort."""
-    if probe.container and (probe.kernel_module or probe.wsl or _jetson(target)):
-        flag = "--runtime nvidia" if _jetson(target) else "--gpus all"
+def with_driver_remedy(fault: Fault, target: Target, probe: Probe) -> Fault:
+    """Returns the fault with a last resort: a whole driver, as this kind of machine gets one."""
+    if probe.container and (probe.kernel_module or probe.wsl or _is_jetson(target)):
+        flag = "--runtime nvidia" if _is_jetson(target) else "--gpus all"
         start = in_shell(
             "Start the container with GPUs; its host needs the NVIDIA Container Toolkit",
             Run(f'docker run {flag} -e NVIDIA_DRIVER_CAPABILITIES=compute,utility "$IMAGE"'),
         )
-        mount = [] if _jetson(target) else [START_WITH_CUDAFIT]
+        mount = [] if _is_jetson(target) else [START_WITH_CUDAFIT]
         return replace(fault, remedies=(*fault.remedies, start, *mount))
-    if _jetson(target):
+    if _is_jetson(target):
         again = Install("apt", ("nvidia-l4t-cuda",), way="again")
         remedy = on_host("Reinstall the driver that belongs to this JetPack", again)
         return replace(fault, remedies=(*fault.remedies, remedy))
@@ -84,11 +95,12 @@ def resupplied(fault: Fault, target: Target, probe: Probe) -> Fault:
     )
 
 
-def _jetson(target: Target) -> bool:
+def _is_jetson(target: Target) -> bool:
     return all(map(is_jetson, target.gpus))
 
 
 def _driver_ignores_gpus(target: Target) -> bool:
+    """Whether the driver is too old or too new for every one of the GPUs."""
     if not target.driver:
         return False
     driver = parse_version(target.driver)
@@ -103,6 +115,7 @@ def _driver_ignores_gpus(target: Target) -> bool:
 def _fault(
     probe: Probe, summary: str, state: DriverState, *remedies: Remedy, severity: Severity = "error"
 ) -> Fault:
+    """Returns a driver-not-visible fault, with all that the probe saw as its evidence."""
     lines = (
         probe.kernel_module and f"kernel module {probe.kernel_module} is loaded",
         state.held_by and f"the GPU is held by the {state.held_by} driver",
@@ -125,6 +138,7 @@ def _fault(
 
 
 def _no_library(target: Target, probe: Probe, state: DriverState) -> Fault:
+    """Returns the fault that libcuda is absent, off the search path, or does not load."""
     if state.load_error:
         summary = "the driver's libcuda.so.1 does not load"
     elif state.other_libcuda:
@@ -137,10 +151,11 @@ def _no_library(target: Target, probe: Probe, state: DriverState) -> Fault:
         summary = "no NVIDIA driver is installed"
     if state.other_libcuda:
         return _fault(probe, summary, state, prefer_library(state.other_libcuda))
-    return resupplied(_fault(probe, summary, state), target, probe)
+    return with_driver_remedy(_fault(probe, summary, state), target, probe)
 
 
 def _no_answer(probe: Probe, state: DriverState) -> Fault:
+    """Returns the fault that the driver hung or crashed before cuInit returned."""
     look = on_host(
         "See whether the kernel reports a fault of the GPU", Run("sudo dmesg | grep -E 'NVRM|Xid'")
     )
@@ -149,27 +164,29 @@ def _no_answer(probe: Probe, state: DriverState) -> Fault:
 
 
 def _no_devices(target: Target, probe: Probe, state: DriverState) -> Fault:
+    """Returns the fault that the GPU's device files are missing, or denied to this user."""
     if probe.container:
         summary = "this container has the driver's libraries, but no GPU device that it may open"
-        return resupplied(_fault(probe, summary, state), target, probe)
+        return with_driver_remedy(_fault(probe, summary, state), target, probe)
     if state.devices == "denied":
         join = on_host(
             "Join the group that owns them and log in again; "
             "on a cluster, ask the scheduler for a GPU instead",
             Run(
                 'sudo usermod -aG "$(stat -c %G /dev/nvidiactl)" "$USER"'
-                if not _jetson(target)
+                if not _is_jetson(target)
                 else 'sudo usermod -aG video "$USER"'
             ),
         )
         return _fault(probe, "this user may not open the GPU's device files", state, join)
-    if probe.wsl or _jetson(target):
+    if probe.wsl or _is_jetson(target):
         return _failed_start(target, probe, state)
     create = on_host("Create them", Run("sudo nvidia-smi && sudo nvidia-modprobe -u -c 0"))
     return _fault(probe, "the driver's device files, /dev/nvidia*, are missing", state, create)
 
 
 def _no_module(target: Target, probe: Probe, state: DriverState) -> Fault:
+    """Returns the fault that the kernel module is not loaded."""
     load = on_host(
         'Load it ("Key was rejected" means that Secure Boot needs it signed)',
         Run("sudo modprobe nvidia"),
@@ -190,16 +207,17 @@ def _no_module(target: Target, probe: Probe, state: DriverState) -> Fault:
             needs_reboot=True,
         )
     summary = "the driver's libraries are installed, but its kernel module is not loaded"
-    return resupplied(_fault(probe, summary, state, load), target, probe)
+    return with_driver_remedy(_fault(probe, summary, state, load), target, probe)
 
 
 def _failed_start(target: Target, probe: Probe, state: DriverState) -> Fault:
+    """Returns the fault that cuInit fails, though the library and the module are there."""
     finds_none = state.cuda_status == _NO_DEVICE
     summary = "the driver finds no GPU that it can use" if finds_none else "CUDA does not start"
     if probe.container and state.missing_devices:
         summary = f"this container lacks {listing(state.missing_devices)}, so CUDA does not start"
-    if probe.container or probe.wsl or _jetson(target):
-        return resupplied(_fault(probe, summary, state), target, probe)
+    if probe.container or probe.wsl or _is_jetson(target):
+        return with_driver_remedy(_fault(probe, summary, state), target, probe)
     first = on_host(
         "Reload the module that CUDA needs, which often fails after a suspend",
         Run("sudo modprobe -r nvidia_uvm; sudo modprobe nvidia_uvm"),
@@ -209,4 +227,4 @@ def _failed_start(target: Target, probe: Probe, state: DriverState) -> Fault:
             "Read the kernel's reason; Blackwell and later need the open kernel modules",
             Run("sudo dmesg | grep -E 'NVRM|Xid'"),
         )
-    return resupplied(_fault(probe, summary, state, first), target, probe)
+    return with_driver_remedy(_fault(probe, summary, state, first), target, probe)

@@ -19,7 +19,7 @@ from cudafit.rules.machine.absent import (
     judge_absence,
     judge_windows_driver,
     prefer_library,
-    resupplied,
+    with_driver_remedy,
 )
 from cudafit.rules.machine.engines import START_WITH_CUDAFIT
 from cudafit.rules.machine.fabric import judge_fabric
@@ -32,6 +32,7 @@ _NVML_MISMATCH = 18
 
 
 def judge_driver(target: Target, probe: Probe) -> list[Fault]:
+    """Returns the faults of the driver as it was probed: the first in the chain, if CUDA fails."""
     state = probe.state
     if state is None or is_withheld(probe):
         return []
@@ -47,6 +48,7 @@ def judge_driver(target: Target, probe: Probe) -> list[Fault]:
 
 
 def _stub(target: Target, probe: Probe, state: DriverState) -> Fault | None:
+    """Returns a fault if the libcuda that loads is the toolkit's stub."""
     if state.cuda_status != _STUB_LIBRARY:
         return None
     fault = Fault(
@@ -57,10 +59,11 @@ def _stub(target: Target, probe: Probe, state: DriverState) -> Fault | None:
         wont_help="A newer driver will not help while the stub is found first.",
         remedies=(_get_past(state, "the stub"),),
     )
-    return fault if state.other_libcuda else resupplied(fault, target, probe)
+    return fault if state.other_libcuda else with_driver_remedy(fault, target, probe)
 
 
 def _bad_compat(target: Target, probe: Probe, state: DriverState) -> Fault | None:
+    """Returns a fault if a forward-compatibility libcuda loads and does not work here."""
     if not state.compat:
         return None
     reason = _why_compat_fails(target, probe, state)
@@ -77,6 +80,7 @@ def _bad_compat(target: Target, probe: Probe, state: DriverState) -> Fault | Non
 
 
 def _why_compat_fails(target: Target, probe: Probe, state: DriverState) -> str | None:
+    """Returns the end of a sentence that says why a compat libcuda cannot work, or None."""
     if not probe.kernel_module:
         return None
     kernel = parse_version(probe.kernel_module)
@@ -96,6 +100,7 @@ def _why_compat_fails(target: Target, probe: Probe, state: DriverState) -> str |
 
 
 def _mismatch(target: Target, probe: Probe, state: DriverState) -> Fault | None:
+    """Returns a fault if the driver's libraries and kernel module are of different versions."""
     library, kernel = state.libcuda_version, probe.kernel_module
     differ = library and kernel and parse_version(library) != parse_version(kernel)
     refused = state.cuda_status in (_DRIVER_MISMATCH, _COMPAT_NOT_SUPPORTED)
@@ -125,7 +130,11 @@ def _mismatch(target: Target, probe: Probe, state: DriverState) -> Fault | None:
         wont_help="Reinstalling CUDA or the framework will not help: both parts are the driver's.",
         remedies=tuple(remedies),
     )
-    return fault if state.other_libcuda or probe.container else resupplied(fault, target, probe)
+    return (
+        fault
+        if state.other_libcuda or probe.container
+        else with_driver_remedy(fault, target, probe)
+    )
 
 
 _RELOAD = on_host(
@@ -136,6 +145,7 @@ _REBOOT = on_host("Or reboot", Run("sudo reboot"), needs_reboot=True)
 
 
 def _stale_nvml(probe: Probe) -> Fault:
+    """Returns the warning that only libnvidia-ml does not match the kernel module."""
     return Fault(
         cause="driver-mismatch",
         severity="warning",
@@ -147,6 +157,7 @@ def _stale_nvml(probe: Probe) -> Fault:
 
 
 def _versions(probe: Probe, state: DriverState) -> tuple[str, ...]:
+    """Returns lines of evidence with the versions of the kernel module and libcuda."""
     branches = ", ".join(map(str, state.compat_branches))
     lines = (
         probe.kernel_module and f"kernel module: {probe.kernel_module}",
@@ -158,6 +169,7 @@ def _versions(probe: Probe, state: DriverState) -> tuple[str, ...]:
 
 
 def _get_past(state: DriverState, what: str) -> Remedy:
+    """Returns the remedy that makes the loader pass over a wrong libcuda, called `what`."""
     if state.other_libcuda:
         return prefer_library(state.other_libcuda)
     folder = str(PurePosixPath(state.libcuda or ".").parent)

@@ -26,6 +26,7 @@ _INSTALL = on_host(
 
 
 def judge_engines(probe: Probe) -> Iterator[Fault]:
+    """Yields a warning for each stale CDI spec, and each engine that cannot reach the GPU."""
     engines = probe.engines
     if engines is None or probe.container:
         return
@@ -55,6 +56,7 @@ def judge_engines(probe: Probe) -> Iterator[Fault]:
 
 
 def is_stale(spec: CdiSpec, running: str | None) -> bool:
+    """Whether a CDI spec names files that are gone, or another driver than the running one."""
     return bool(spec.missing or (spec.driver and running and spec.driver != running))
 
 
@@ -76,15 +78,18 @@ def _stale(spec: CdiSpec, running: str | None) -> Fault:
 
 
 def _generate(path: str, engines: Engines | None = None) -> Remedy:
-    first = "Install the NVIDIA Container Toolkit, and" if engines and not engines.hook else None
+    """Returns the remedy of writing a CDI spec at this path."""
+    action = "Describe"
+    if engines and not engines.hook:
+        action = "Install the NVIDIA Container Toolkit, and describe"
     return on_host(
-        f"{first + ' describe' if first else 'Describe'} the installed driver, "
-        "as after every driver upgrade",
+        f"{action} the installed driver, as after every driver upgrade",
         Run(f"sudo nvidia-ctk cdi generate --output={shlex.quote(path)}"),
     )
 
 
 def _unwired(summary: str, evidence: str, remedy: Remedy) -> Fault:
+    """Returns the warning that an engine cannot hand a GPU to a container."""
     return Fault(
         cause="container-runtime",
         severity="warning",

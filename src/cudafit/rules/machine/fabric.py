@@ -13,6 +13,7 @@ _SYSTEM_NOT_READY = 802
 
 
 def judge_fabric(target: Target, probe: Probe, state: DriverState) -> Fault | None:
+    """Returns a fault if the GPUs wait for Fabric Manager, or it is of another version."""
     fabric = probe.fabric
     flaw = _flaw(fabric, probe.kernel_module) if fabric else None
     remedies = [
@@ -22,7 +23,7 @@ def judge_fabric(target: Target, probe: Probe, state: DriverState) -> Fault | No
             Run("sudo systemctl enable --now nvidia-fabricmanager"),
         )
     ]
-    is_other = fabric is not None and _is_other(fabric, probe.kernel_module)
+    is_other = fabric is not None and _is_other_version(fabric, probe.kernel_module)
     if fabric and (is_other or not fabric.installed):
         wanted = probe.kernel_module or "the driver"
         summary = f"Install the nvidia-fabricmanager package of exactly the version of {wanted}"
@@ -48,12 +49,14 @@ def judge_fabric(target: Target, probe: Probe, state: DriverState) -> Fault | No
     return None
 
 
-def _is_other(fabric: Fabric, driver: str | None) -> bool:
+def _is_other_version(fabric: Fabric, driver: str | None) -> bool:
+    """Whether Fabric Manager is of another version than the driver."""
     return bool(fabric.version and driver and fabric.version != driver)
 
 
 def _flaw(fabric: Fabric, driver: str | None) -> str | None:
-    if _is_other(fabric, driver):
+    """Returns what is wrong with Fabric Manager, in words, or None."""
+    if _is_other_version(fabric, driver):
         return f"Fabric Manager {fabric.version} is installed, and the driver is {driver}"
     if fabric.running:
         return None

@@ -27,14 +27,14 @@ NEWER_TABLES = Remedy("Update cudafit, or add the rows yourself in the CUDAFIT_F
 
 
 def judge_host(target: Target) -> list[Fault]:
-    """Everything about the machine and its GPUs, each fault once."""
+    """Returns every fault of the machine, its GPUs and its container engines, each once."""
     about_gpus = (fault for gpu in target.gpus for fault in judge_gpu(gpu, target))
     engines = judge_engines(target.probe) if target.probe and target.gpus else ()
     return root_cause_first(dict.fromkeys([*judge_machine(target), *about_gpus, *engines]))
 
 
 def judge_machine(target: Target) -> list[Fault]:
-    """Why CUDA programs can't reach this machine's GPUs. Nothing for a machine without any."""
+    """Returns the faults that keep CUDA programs from the machine's GPUs, if it has any."""
     probe = target.probe
     if _is_labelled(target) and not (target.driver and target.gpus[0].capability):
         return [_unlabelled(target)]
@@ -44,7 +44,7 @@ def judge_machine(target: Target) -> list[Fault]:
 
 
 def judge_gpu(gpu: Gpu, target: Target) -> list[Fault]:
-    """Whether the driver knows this GPU, and whether the tables know both."""
+    """Returns faults if the driver does not support this GPU, or the tables lack either."""
     capability = gpu.compute
     if capability is None:
         return [] if _is_labelled(target) else [_unidentified(gpu)]
@@ -63,12 +63,16 @@ def judge_gpu(gpu: Gpu, target: Target) -> list[Fault]:
 
 
 def _driver_runs_it(target: Target) -> bool:
-    """A working driver lists only the GPUs that it supports, which outweighs any table."""
+    """Whether the driver was seen to start CUDA.
+
+    A working driver lists only the GPUs that it supports, which outweighs any table.
+    """
     state = target.probe.state if target.probe else None
     return state is not None and state.cuda_status == 0
 
 
 def _too_new(gpu: Gpu, capability: Capability, target: Target) -> Fault:
+    """Returns the fault that the driver has dropped this GPU."""
     return Fault(
         cause="driver-too-new",
         severity="error",
@@ -84,6 +88,7 @@ def _too_new(gpu: Gpu, capability: Capability, target: Target) -> Fault:
 
 
 def _too_old(gpu: Gpu, capability: Capability, target: Target, driver: Version) -> Fault | None:
+    """Returns a fault if the driver is, or may be, older than this GPU."""
     # A chip that the tables lack is probably no older than the one numbered before it.
     older = [known for known in chips() if known <= capability and not chips()[known].tegra]
     known = capability if capability in chips() else max(older, default=None)
@@ -116,10 +121,12 @@ def _unidentified(gpu: Gpu) -> Fault:
 
 
 def _is_labelled(target: Target) -> bool:
+    """Whether the target has GPUs, and was read from Kubernetes labels."""
     return bool(target.nodes and target.nodes.labels and target.gpus)
 
 
 def _unlabelled(target: Target) -> Fault:
+    """Returns the fault that a node's labels do not give its GPU's capability or its driver."""
     lacking = {
         "the compute capability (nvidia.com/gpu.compute.*)": target.gpus[0].capability,
         "the driver (nvidia.com/cuda.driver-version.*)": target.driver,
@@ -135,6 +142,7 @@ def _unlabelled(target: Target) -> Fault:
 
 
 def _new_gpu(gpu: Gpu, capability: Capability) -> Fault:
+    """Returns the note that the tables do not list this capability."""
     return Fault(
         cause="beyond-tables",
         severity="note",
@@ -145,6 +153,7 @@ def _new_gpu(gpu: Gpu, capability: Capability) -> Fault:
 
 
 def _new_driver(driver: Version) -> Fault:
+    """Returns the note that the driver is newer than the tables."""
     return Fault(
         cause="beyond-tables",
         severity="note",

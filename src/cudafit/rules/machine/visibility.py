@@ -20,6 +20,7 @@ _NOT_THE_DRIVER = "Reinstalling the driver or CUDA will not help: the GPU is onl
 
 
 def judge_visibility(target: Target, probe: Probe) -> list[Fault]:
+    """Returns a fault for each variable or MIG setting that hides every GPU."""
     faults = [_withheld(probe)] if is_withheld(probe) else []
     if any(gpu.visible for gpu in target.gpus):
         return faults
@@ -31,7 +32,10 @@ def judge_visibility(target: Target, probe: Probe) -> list[Fault]:
 
 
 def is_withheld(probe: Probe) -> bool:
-    """The container was told to get no GPU. CDI sets `void` in containers that do have one."""
+    """Whether the container was told to get no GPU.
+
+    CDI sets `void` in containers that do have one.
+    """
     state, setting = probe.state, probe.nvidia_visible_devices
     if not probe.container or state is None or state.cuda_status == 0:
         return False
@@ -39,7 +43,7 @@ def is_withheld(probe: Probe) -> bool:
 
 
 def showing_only(gpus: Sequence[Gpu]) -> tuple[SetVariable, ...]:
-    """What shows CUDA programs just these GPUs."""
+    """Returns the settings of variables that show CUDA programs just these GPUs."""
     if all(gpu.uuid for gpu in gpus):
         ids = ",".join(gpu.mig[0] if gpu.mig else gpu.uuid or "" for gpu in gpus)
         return (SetVariable("CUDA_VISIBLE_DEVICES", ids),)
@@ -51,6 +55,7 @@ def showing_only(gpus: Sequence[Gpu]) -> tuple[SetVariable, ...]:
 
 
 def _masked(target: Target, setting: str) -> Fault:
+    """Returns the fault that CUDA_VISIBLE_DEVICES hides every GPU."""
     return Fault(
         cause="gpu-hidden",
         severity="error",
@@ -73,6 +78,7 @@ def _masked(target: Target, setting: str) -> Fault:
 
 
 def _withheld(probe: Probe) -> Fault:
+    """Returns the fault that NVIDIA_VISIBLE_DEVICES keeps every GPU out of the container."""
     return Fault(
         cause="gpu-hidden",
         severity="error",
