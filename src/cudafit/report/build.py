@@ -14,6 +14,7 @@ _ORIGINS = {"nowhere": "--toolkit or --base-image", "bazel": "Bazel's own downlo
 
 
 def print_plan(plan: BuildPlan, *, verbose: bool = False) -> None:
+    """Prints a build's settings, notes and script."""
     source = plan.source
     origin = plan.toolkit or plan.base_image or _ORIGINS.get(plan.cuda_from, plan.cuda_from)
     rows = {
@@ -46,6 +47,7 @@ def print_plan(plan: BuildPlan, *, verbose: bool = False) -> None:
 
 
 def print_outcome(outcome: BuildReport) -> None:
+    """Prints a finished build's verdict and findings, and the paths of what it wrote."""
     if outcome.results and outcome.verdict:
         print_report(
             Report(verdict=outcome.verdict, results=outcome.results, findings=outcome.findings)
@@ -67,7 +69,7 @@ def print_outcome(outcome: BuildReport) -> None:
 
 @contextmanager
 def build_progress() -> Iterator[Callable[[str], None]]:
-    """The newest line of the log, on a terminal's standard error."""
+    """Yields a callback that shows a log's newest line on standard error, if that is a terminal."""
     if not sys.stderr.isatty():
         yield lambda line: None
         return

@@ -12,7 +12,7 @@ from cudafit.report import wording
 
 
 class Digest(NamedTuple):
-    """Of one artifact."""
+    """One artifact's results on all targets, merged."""
 
     headlines: list[wording.Section]
     """One for each verdict, naming all its targets."""
@@ -21,6 +21,7 @@ class Digest(NamedTuple):
 
 
 def digests(report: Report) -> Iterator[Digest]:
+    """Yields a digest for each artifact of the report."""
     by_artifact: dict[str, list[wording.Section]] = {}
     for section in wording.sections(report):
         by_artifact.setdefault(section.result.artifact, []).append(section)
@@ -29,11 +30,11 @@ def digests(report: Report) -> Iterator[Digest]:
 
 
 def _headlines(sections: Sequence[wording.Section]) -> Iterator[wording.Section]:
+    """Yields one section for each kind of headline, naming all the targets that share it."""
     alike: dict[str, list[wording.Section]] = {}
     for section in sections:
-        alike.setdefault(wording.headline_form(section.result, section.findings), []).append(
-            section
-        )
+        form = wording.headline_form(section.result, section.findings)
+        alike.setdefault(form, []).append(section)
     for form, (first, *others) in alike.items():
         names = _names([section.result.target for section in (first, *others)])
         headline = form.format(artifact=first.result.artifact, target=names)
@@ -41,6 +42,7 @@ def _headlines(sections: Sequence[wording.Section]) -> Iterator[wording.Section]
 
 
 def _notes(sections: Sequence[wording.Section]) -> Iterator[str]:
+    """Yields each requirement once, with its targets unless it is for all that do not fail."""
     targets: dict[str, list[str]] = {}
     running = [section.result for section in sections if section.result.verdict != "fails"]
     for result in running:
@@ -51,7 +53,10 @@ def _notes(sections: Sequence[wording.Section]) -> Iterator[str]:
 
 
 def _findings(sections: Sequence[wording.Section]) -> list[Finding]:
-    """The first target's wording and fixes stand for the others'."""
+    """Returns the findings, with like ones of several targets merged.
+
+    The first target's wording and fixes stand for the others'.
+    """
     alike: dict[object, list[Finding]] = {}
     for section in sections:
         seen: list[object] = []
@@ -59,14 +64,14 @@ def _findings(sections: Sequence[wording.Section]) -> list[Finding]:
             kind = (f.cause, f.severity, f.package, f.ignored)
             alike.setdefault((kind, seen.count(kind)), []).append(f)
             seen.append(kind)
-    return root_cause_first(
-        replace(
-            first, summary=f"on {_names([f.target for f in (first, *others)])}: {first.summary}"
-        )
-        if len(sections) > 1
-        else first
-        for first, *others in alike.values()
-    )
+    merged = []
+    for group in alike.values():
+        first = group[0]
+        if len(sections) > 1:
+            targets = _names([finding.target for finding in group])
+            first = replace(first, summary=f"on {targets}: {first.summary}")
+        merged.append(first)
+    return root_cause_first(merged)
 
 
 def _names(targets: Sequence[str]) -> str:

@@ -16,6 +16,7 @@ _DESCRIBE = 'To judge software for another machine, describe it: --gpu "RTX 4090
 
 
 def print_host(target: Target, findings: Sequence[Finding]) -> None:
+    """Prints whether CUDA is ready, the findings, the machine's parts and its CUDA versions."""
     probe = target.probe or Probe()
     if probe.system not in ("Linux", "Windows"):
         only = f"cudafit examines Linux and Windows only, and this is {probe.system}."
@@ -23,8 +24,11 @@ def print_host(target: Target, findings: Sequence[Finding]) -> None:
         return
     blocks = [
         [_headline(target, probe, findings)],
-        _table([*map(_gpu, target.gpus), *_machine(target, probe)]),
-        ["CUDA versions, which need not be equal", *_table(list(_versions(target, probe)), "  ")],
+        _table([*map(_gpu_row, target.gpus), *_machine_rows(target, probe)]),
+        [
+            "CUDA versions, which need not be equal",
+            *_table(list(_version_rows(target, probe)), "  "),
+        ],
     ]
     headline, *tables = ([printable(line) for line in block] for block in blocks)
     print_blocks([headline, *finding_blocks(findings), *tables])
@@ -45,7 +49,8 @@ def _headline(target: Target, probe: Probe, findings: Sequence[Finding]) -> str:
     return f"CUDA is ready on {target.name}"
 
 
-def _gpu(gpu: Gpu) -> _Row:
+def _gpu_row(gpu: Gpu) -> _Row:
+    """Returns the table's row for one GPU."""
     parts = [gpu.name, gpu.compute.sm if gpu.compute else "capability unknown"]
     if gpu.compute and (chip := chips().get(gpu.compute)):
         parts.append(chip.generation)
@@ -56,7 +61,8 @@ def _gpu(gpu: Gpu) -> _Row:
     return "GPU" if gpu.index is None else f"GPU {gpu.index}", ", ".join(parts)
 
 
-def _machine(target: Target, probe: Probe) -> Iterator[_Row]:
+def _machine_rows(target: Target, probe: Probe) -> Iterator[_Row]:
+    """Yields the table's rows for the driver, container engines and system."""
     if target.gpus and probe.other_gpus:
         yield "not judged", listing(dict.fromkeys(probe.other_gpus))
     if target.driver:
@@ -73,41 +79,51 @@ def _machine(target: Target, probe: Probe) -> Iterator[_Row]:
         yield "PTX JIT", f"{target.jit} by a variable"
     if fabric := probe.fabric:
         manager = f"Fabric Manager {fabric.version or ''}".strip()
-        state_of_it = (
-            "running" if fabric.running else "stopped" if fabric.installed else "not found"
-        )
-        yield "NVSwitch", f"{manager}, {state_of_it}"
+        if fabric.running:
+            status = "running"
+        elif fabric.installed:
+            status = "stopped"
+        else:
+            status = "not found"
+        yield "NVSwitch", f"{manager}, {status}"
     if target.gpus and (engines := probe.engines) and engines.programs:
         ways = ["NVIDIA's hook"] if engines.hook else []
         ways += (f"CDI spec {spec.path}" for spec in engines.specs)
         yield "containers", f"{', '.join(engines.programs)}; {listing(ways) or 'no toolkit'}"
+    yield "system", _system_summary(target, probe)
+
+
+def _system_summary(target: Target, probe: Probe) -> str:
+    """Returns the distribution, CPU, glibc and kind of sandbox, in one line."""
     system = [*probe.distribution[:1], probe.system.removeprefix("Linux"), target.arch, target.cpu]
-    system += [target.glibc and f"glibc {target.glibc}"]
+    if target.glibc:
+        system.append(f"glibc {target.glibc}")
     if probe.wsl:
         system.append("WSL")
     if probe.container:
         system.append("in a container")
-    yield "system", ", ".join(dict.fromkeys(filter(None, system)))
+    return ", ".join(dict.fromkeys(filter(None, system)))
 
 
-def _versions(target: Target, probe: Probe) -> Iterator[_Row]:
+def _version_rows(target: Target, probe: Probe) -> Iterator[_Row]:
+    """Yields a row for each CUDA version on the machine: the driver's, nvcc's, frameworks'."""
     cuda = target.cuda or (target.driver and dotted(cuda_of_driver(parse_version(target.driver))))
-    yield (
-        "driver",
-        f"{cuda:5} the newest it supports; nvidia-smi shows this one" if cuda else "none",
-    )
+    if cuda:
+        yield "driver", f"{cuda:5} the newest it supports; nvidia-smi shows this one"
+    else:
+        yield "driver", "none"
     compilers = [software for software in probe.software if software.name == "nvcc"]
     for nvcc in compilers:
         yield "nvcc", f"{nvcc.cuda:5} matters only when you compile; {nvcc.path}"
     if not compilers:
         yield "nvcc", "none  not needed to run wheels or conda packages"
     frameworks = [software for software in probe.software if software.name not in ("nvcc", "msvc")]
-    yield from map(_framework, frameworks)
+    yield from map(_framework_row, frameworks)
     if not frameworks:
         yield "framework", "none  in the active environment"
 
 
-def _framework(software: Software) -> _Row:
+def _framework_row(software: Software) -> _Row:
     name = f"{software.name} {software.version or ''}".strip()
     if software.cuda is None:
         return name, "none  a build without CUDA"
@@ -115,5 +131,6 @@ def _framework(software: Software) -> _Row:
 
 
 def _table(rows: Sequence[_Row], indent: str = "") -> list[str]:
+    """Returns the rows as lines, with their texts aligned."""
     width = max(len(label) for label, _ in rows)
     return [f"{indent}{label:{width}}  {text}" for label, text in rows]

@@ -11,6 +11,7 @@ from cudafit.report import wording
 
 
 def check_html(report: Report) -> str:
+    """Returns the report of `check` as an HTML page."""
     sections = list(wording.sections(report))
     title = sections[0].headline if len(sections) == 1 else f"cudafit check: {report.verdict}"
     return _render(
@@ -24,6 +25,7 @@ def check_html(report: Report) -> str:
 
 
 def inspect_html(inspection: Inspection, *, verbose: bool = False) -> str:
+    """Returns the report of `inspect` as an HTML page."""
     contents = [
         (name, *wording.shown_binaries(inspection, name, verbose)) for name in inspection.artifacts
     ]

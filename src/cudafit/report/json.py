@@ -13,6 +13,7 @@ def print_json(record: object) -> None:
 
 
 def json_schema(record: type) -> dict[str, Any]:
+    """Returns the JSON Schema of a record's output, in which every field is required."""
     schema = msgspec.json.schema(record)
     for definition in schema["$defs"].values():
         # Output has every field, whatever default its record gives it.

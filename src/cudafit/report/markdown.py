@@ -12,6 +12,7 @@ from cudafit.report import wording
 
 
 def check_markdown(report: Report, hosts: Iterable[str] = (), *, verbose: bool = False) -> str:
+    """Returns the report of `check` as Markdown. `hosts` are further host names to hide."""
     page = _Page(hosts)
     page.blocks += map(page.text, wording.cluster_lines(report, hides_names=True))
     if len(report.results) > 1:
@@ -27,6 +28,7 @@ def check_markdown(report: Report, hosts: Iterable[str] = (), *, verbose: bool =
 
 
 def inspect_markdown(inspection: Inspection, *, verbose: bool = False) -> str:
+    """Returns the report of `inspect` as Markdown."""
     page = _Page(())
     for artifact in inspection.artifacts:
         shown, rest = wording.shown_binaries(inspection, artifact, verbose)
@@ -41,6 +43,8 @@ def inspect_markdown(inspection: Inspection, *, verbose: bool = False) -> str:
 
 
 class _Page:
+    """A Markdown document in the making, which hides host names and home folders."""
+
     def __init__(self, hosts: Iterable[str]) -> None:
         self.blocks: list[str] = []
         names = {socket.gethostname(), *hosts}
@@ -58,17 +62,21 @@ class _Page:
         return "\n\n".join(filter(None, self.blocks))
 
     def hidden(self, text: str) -> str:
+        """Returns the text with host names as HOST and home folders as ~."""
         return self._hosts.sub("HOST", self._homes.sub("~", printable(text)))
 
     def text(self, text: str) -> str:
+        """Returns the text with private names hidden, and Markdown's marks escaped."""
         return re.sub(r"[\\`*\[\]<>|&~#@!]|(?<!\w)_|_(?!\w)", r"\\\g<0>", self.hidden(text))
 
     def code(self, lines: Iterable[str], language: str = "text") -> str:
+        """Returns the lines as a fenced block, with private names hidden; empty for none."""
         body = "\n".join(map(self.hidden, lines))
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
         return f"{fence}{language}\n{body}\n{fence}" if body else ""
 
     def matrix(self, matrix: wording.Matrix) -> None:
+        """Adds the matrix to the page as a table."""
         rows = [["", *map(self.text, matrix.columns)], ["---"] * (len(matrix.columns) + 1)]
         for label, cells in matrix.rows.items():
             texts = (f"**{cell.verdict}** {cell.remark}".strip() if cell else "" for cell in cells)
@@ -77,6 +85,7 @@ class _Page:
 
 
 def _finding(page: _Page, finding: Finding, verbose: bool) -> Iterator[str]:
+    """Yields the blocks of one finding: its title, evidence and fixes."""
     title = f"{wording.standing(finding)} {page.text(wording.title(finding))}"
     yield f"**{title}**: {page.text(finding.summary)}"
     yield page.code([*wording.evidence(finding), *(finding.details if verbose else ())])

@@ -1,4 +1,4 @@
-"""Picks the renderer, and imports no other."""
+"""Prints a report in the format that was asked for, and imports only that renderer."""
 
 from collections.abc import Sequence
 

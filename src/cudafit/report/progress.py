@@ -10,24 +10,29 @@ from cudafit.files.progress import Advance, display
 from cudafit.model.text import printable
 from cudafit.report.printing import print_blocks
 
-_PATIENCE = 0.7  # seconds; a quick run never pays for importing rich
-_LOGS_PATIENCE = 20
+_TERMINAL_DELAY = 0.7  # seconds; a quick run never pays for importing rich
+_LOG_DELAY = 20
 
 
 def show_progress() -> None:
+    """Turns on progress bars for long reads, if standard error is a terminal."""
     if sys.stderr.isatty():
         display.set(_bar)
 
 
 def tell_step(elapsed: float, step: str) -> None:
-    """A log is told too, but only of a search that is really long."""
-    if elapsed > (_PATIENCE if sys.stderr.isatty() else _LOGS_PATIENCE):
+    """Prints a search's current step on standard error, once the search has taken long.
+
+    Where that is not a terminal, it waits much longer.
+    """
+    if elapsed > (_TERMINAL_DELAY if sys.stderr.isatty() else _LOG_DELAY):
         print_blocks([[f"{elapsed:4.0f} s  {printable(step)}"]], stderr=True)
 
 
 @contextmanager
 def _bar(label: str, total_bytes: int | None) -> Iterator[Advance]:
-    due = time.monotonic() + _PATIENCE
+    """Yields a callback that counts bytes, and shows a bar once the read has taken long."""
+    due = time.monotonic() + _TERMINAL_DELAY
     lock = threading.Lock()
     done = 0
     shown: Advance | None = None
@@ -47,6 +52,7 @@ def _bar(label: str, total_bytes: int | None) -> Iterator[Advance]:
 
 @contextmanager
 def _rich_bar(label: str, total_bytes: int | None) -> Iterator[Advance]:
+    """Shows a bar, and yields a callback that sets the total of bytes done."""
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 

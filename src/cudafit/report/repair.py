@@ -1,4 +1,4 @@
-"""A Repair for a terminal."""
+"""Prints the plan and the outcome of `cudafit fix` for a terminal."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from cudafit.report.terminal import finding_blocks
 
 _INDENT = "    "
 _LONG_JUMP = 10
-_IS = {
+_VERDICT_NOW = {
     "fits": "will run on {}",
     "caveats": "will run on {}, with caveats",
     "fails": "will not run on {}",
@@ -21,7 +21,7 @@ _NO_PLAN = {
     False: " No change of packages would help.",
     True: " No change that cudafit may make would help.",
 }
-_THEN = {
+_VERDICT_AFTER = {
     "fits": "it will run",
     "caveats": "it will run, with caveats",
     "fails": "it will still need the steps below",
@@ -30,8 +30,9 @@ _THEN = {
 
 
 def print_plan(repair: Repair, *, stderr: bool = False) -> None:
-    head = f"{repair.environment} {_IS[repair.verdict].format(repair.target)}."
-    plan = [f"After {counted(len(repair.changes), 'change')}, {_THEN[repair.planned]}:"]
+    """Prints an environment's verdict, the changes that a fix would make, and what is left."""
+    head = f"{repair.environment} {_VERDICT_NOW[repair.verdict].format(repair.target)}."
+    plan = [f"After {counted(len(repair.changes), 'change')}, {_VERDICT_AFTER[repair.planned]}:"]
     plan += [*_table(repair.changes), *_download(repair.changes)]
     if repair.stopped:
         head += " An earlier fix is under way, or was stopped."
@@ -48,7 +49,7 @@ def print_plan(repair: Repair, *, stderr: bool = False) -> None:
 
 def print_repair(repair: Repair, *, has_plan_shown: bool, named: str | None = None) -> None:
     """Prints what became of a plan. `named` is the environment, if the user named one."""
-    state = f"{repair.environment} {_IS[repair.verdict].format(repair.target)}."
+    state = f"{repair.environment} {_VERDICT_NOW[repair.verdict].format(repair.target)}."
     if repair.undone:
         title = "The last fix is undone:"
         if repair.stopped:
@@ -69,13 +70,15 @@ def print_repair(repair: Repair, *, has_plan_shown: bool, named: str | None = No
     elif repair.refusal:
         ending = [f"Nothing was changed: {repair.refusal}.", "By hand, the plan is:"]
         ending.append(_INDENT + repair.command)
+    elif repair.changes:
+        ending = ["Nothing was changed. Add --yes to make these changes."]
     else:
-        ending = ["Nothing was changed. Add --yes to make these changes."] if repair.changes else []
-    if ending:
-        print_blocks([["", *map(printable, ending)]])
+        return
+    print_blocks([["", *map(printable, ending)]])
 
 
 def _imports(repair: Repair) -> Iterator[str]:
+    """Yields the lines that say how the real imports went."""
     if passed := [trial.package or "" for trial in repair.imports if trial.passed]:
         yield f"Imported for real: {listing(passed, 6)}."
     for trial in (trial for trial in repair.imports if not trial.passed):
@@ -86,15 +89,17 @@ def _imports(repair: Repair) -> Iterator[str]:
 
 
 def _print(blocks: list[list[str]], repair: Repair, stderr: bool = False) -> None:
-    manifest = (
-        [repair.manifest.summary, _INDENT + repair.manifest.command] if repair.manifest else []
-    )
+    """Prints these blocks, and then the repair's change of the manifest and its findings."""
+    manifest = []
+    if repair.manifest:
+        manifest = [repair.manifest.summary, _INDENT + repair.manifest.command]
     plain = ([printable(line) for line in block if line.strip()] for block in (*blocks, manifest))
     findings = finding_blocks([f for f in repair.findings if f.severity != "note"])
     print_blocks(filter(None, [*plain, *findings]), stderr=stderr)
 
 
 def _table(changes: Sequence[Changed], with_reasons: bool = True) -> Iterator[str]:
+    """Yields a line for each change, and then remarks on long jumps, sources and edited files."""
     cells = [(row.name, _what(row)) for row in changes]
     widths = [max((len(row[column]) for row in cells), default=0) for column in (0, 1)]
     for (name, what), row in zip(cells, changes, strict=True):
@@ -113,6 +118,7 @@ def _table(changes: Sequence[Changed], with_reasons: bool = True) -> Iterator[st
 
 
 def _what(row: Changed) -> str:
+    """Returns a change in words, such as "1.0 -> 2.0" or "add 2.0"."""
     if row.before == row.after:
         return f"{row.after}" if row.size == 0 else f"{row.after} again"
     if row.before and row.after:
@@ -121,6 +127,7 @@ def _what(row: Changed) -> str:
 
 
 def _download(changes: Sequence[Changed]) -> Iterator[str]:
+    """Yields the sentence about the size of the download, if there is one."""
     total = sum(row.size or 0 for row in changes)
     unknown = sum(row.size is None for row in changes)
     size = f"{total / 1e9:.1f} GB" if total >= 1e9 else f"{max(total / 1e6, 0.1):.1f} MB"

@@ -43,6 +43,7 @@ def _headline(resolution: Resolution) -> Iterator[str]:
 
 
 def _next_step(resolution: Resolution) -> Iterator[str]:
+    """Yields what was installed or the command that installs it, and then the fixes."""
     if resolution.environment:
         packages = counted(len(resolution.packages), "package")
         yield f"Installed {packages} in {resolution.environment}"
@@ -51,13 +52,16 @@ def _next_step(resolution: Resolution) -> Iterator[str]:
     for fix in resolution.fixes:
         marks = " (needs root)" if fix.needs_root else ""
         yield f"fix:  {fix.summary}{marks}"
-        yield from [f"      {fix.command}"] if fix.command else []
+        if fix.command:
+            yield f"      {fix.command}"
 
 
 def _passed_over(rows: tuple[PassedOver, ...]) -> Iterator[str]:
+    """Yields the table of the releases that were passed over, each with the reason."""
     shown = rows[:_MAX_PASSED_OVER]
     labels = [" ".join(filter(None, [row.name, _span(row), _variant(row)])) for row in shown]
-    yield from ["Passed over:"] if rows else []
+    if rows:
+        yield "Passed over:"
     for label, row in zip(labels, shown, strict=True):
         presumed = f" ({len(row.unread)} of {len(row.versions)} not read)" if row.unread else ""
         yield f"{_INDENT}{label:{max(map(len, labels))}}  {row.reason}{presumed}"
@@ -66,14 +70,16 @@ def _passed_over(rows: tuple[PassedOver, ...]) -> Iterator[str]:
 
 
 def _span(row: PassedOver) -> str:
+    """Returns a row's versions as "oldest to newest", or its one version."""
     return " to ".join(dict.fromkeys(row.versions[-1:] + row.versions[:1]))
 
 
 def _variant(row: PassedOver) -> str:
-    return row.variant and f"({row.variant})"
+    return f"({row.variant})" if row.variant else ""
 
 
 def _notes(resolution: Resolution) -> Iterator[str]:
+    """Yields remarks on indexes that were not reached, and on readings that were borrowed."""
     yield from (f"Not reached: {site}" for site in resolution.unreachable)
     if resolution.environment:
         return
@@ -83,7 +89,10 @@ def _notes(resolution: Resolution) -> Iterator[str]:
 
 
 def requirements_txt(resolution: Resolution) -> str:
-    """pip takes hashes for all the packages or for none."""
+    """Returns the resolution as a requirements file.
+
+    It has hashes only if every package has them, as pip demands.
+    """
     has_hashes = all(package.hashes for package in resolution.packages)
     urls = {pin.partition(" @ ")[0].partition("[")[0]: pin for pin in resolution.pins if "@" in pin}
     lines = [_title(resolution), *map(printable, resolution.index_flags())]
@@ -98,7 +107,10 @@ def requirements_txt(resolution: Resolution) -> str:
 
 
 def uv_block(resolution: Resolution) -> str:
-    """A constraint takes no extras and adds no package, so the requirements are given too."""
+    """Returns the resolution as a `[tool.uv]` table for pyproject.toml.
+
+    A constraint takes no extras and adds no package, so a comment gives the requirements too.
+    """
     constraints = [
         f"{package.name}=={package.version}"
         for package in resolution.packages
@@ -111,19 +123,24 @@ def uv_block(resolution: Resolution) -> str:
         f"constraint-dependencies = {json.dumps(constraints)}",
     ]
     sources = resolution.sources  # uv does not read pip's settings
+    is_like_pip = sources.best_of_all and sources.extra_index_urls
     for key, value in (
         ("index-url", sources.index_url),
         ("extra-index-url", sources.extra_index_urls),
-        ("index-strategy", sources.best_of_all and sources.extra_index_urls and _LIKE_PIP),
+        ("index-strategy", _LIKE_PIP if is_like_pip else None),
         ("find-links", sources.find_links),
         ("no-index", resolution.no_index),
     ):
-        lines += [f"{key} = {json.dumps(value)}"] if value else []
+        if value:
+            lines.append(f"{key} = {json.dumps(value)}")
     return "\n".join(lines) + "\n"
 
 
 def environment_yml(resolution: Resolution) -> str:
-    """A JSON string is a YAML string."""
+    """Returns the resolution as a conda environment file.
+
+    Strings are quoted as JSON, which is valid YAML.
+    """
     lines = [_title(resolution), "channels:", "  - conda-forge", "  - nodefaults", "dependencies:"]
     if resolution.installer == "conda":
         lines += [f"  - {json.dumps(pin)}" for pin in resolution.pins]
@@ -134,5 +151,6 @@ def environment_yml(resolution: Resolution) -> str:
 
 
 def _title(resolution: Resolution) -> str:
+    """Returns the comment that heads a written file."""
     where = listing(resolution.targets)
     return printable(f"# Resolved by cudafit for {where} under Python {resolution.python}")

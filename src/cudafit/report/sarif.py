@@ -16,6 +16,7 @@ _LEVELS: dict[Severity, str] = {
 
 
 def check_sarif(report: Report) -> dict[str, Any]:
+    """Returns the report of `check` as a SARIF log, with a result for each finding."""
     from importlib.metadata import version
 
     causes = dict.fromkeys(finding.cause for finding in report.findings)
@@ -76,6 +77,7 @@ def _replacement(edit: Edit) -> dict[str, Any]:
 
 
 def _file(name: str) -> dict[str, str]:
+    """Returns SARIF's location for a path or URL."""
     path = name.replace("\\", "/")
     scheme = "file://" if path.startswith("/") else ""
     return {"uri": name if "://" in name else scheme + quote(path)}

@@ -32,8 +32,10 @@ def print_report(report: Report, *, verbose: bool = False) -> None:
 
 
 def report_blocks(report: Report, verbose: bool = False) -> list[list[str]]:
+    """Returns a report as blocks of styled lines, cut to a screen or a few unless `verbose`."""
     blocks = [list(map(_styled, wording.cluster_lines(report, verbose)))]
-    blocks += [list(_matrix(wording.check_matrix(report)))] if len(report.results) > 1 else []
+    if len(report.results) > 1:
+        blocks.append(list(_matrix(wording.check_matrix(report))))
     # A cluster's sections name its nodes.
     if verbose or any(result.nodes for result in report.results):
         for result, headline, findings in wording.sections(report):
@@ -51,7 +53,7 @@ def report_blocks(report: Report, verbose: bool = False) -> list[list[str]]:
 
 
 def _fitted(findings: Sequence[Finding], room: int) -> list[list[str]]:
-    """The worst findings in full, as many as there is room for, and a line for each other."""
+    """Returns blocks for about `room` lines: the worst findings in full, and others' titles."""
     whole = list(finding_blocks(findings))
     if len(findings) <= _FEW or _length(whole) <= room:
         return whole
@@ -67,6 +69,7 @@ def _fitted(findings: Sequence[Finding], room: int) -> list[list[str]]:
 
 
 def _length(blocks: Sequence[Sequence[str]]) -> int:
+    """Returns the number of lines that the blocks take, with the empty line after each."""
     return sum(len(block) + 1 for block in blocks if block)
 
 
@@ -86,14 +89,18 @@ def print_inspection(inspection: Inspection, *, verbose: bool = False) -> None:
             blocks.append(
                 [printable(binary.path), *(printable(f"{_INDENT}{k:14}{v}") for k, v in facts)]
             )
-        blocks += [[rest]] if rest else []
+        if rest:
+            blocks.append([rest])
     matrix = wording.gpu_matrix(inspection)
-    print_blocks(
-        [*blocks, list(_matrix(matrix)) if matrix.rows else ["No CUDA code: no GPU is needed."]]
-    )
+    if matrix.rows:
+        blocks.append(list(_matrix(matrix)))
+    else:
+        blocks.append(["No CUDA code: no GPU is needed."])
+    print_blocks(blocks)
 
 
 def finding_blocks(findings: Sequence[Finding], verbose: bool = False) -> Iterator[list[str]]:
+    """Yields the lines of each finding. A fix that was already shown is not repeated."""
     offered: set[object] = set()
     for finding in findings:
         standing = wording.standing(finding)
@@ -107,11 +114,13 @@ def finding_blocks(findings: Sequence[Finding], verbose: bool = False) -> Iterat
                     lines += (f"{_INDENT}      {_styled(line)}" for line in wording.fix_lines(fix))
         if finding.fixes and offered.issuperset(finding.fixes):
             lines.append(f"{_INDENT}fix:  as above")
-        offered.update(() if finding.ignored else finding.fixes)
+        if not finding.ignored:
+            offered.update(finding.fixes)
         yield lines
 
 
 def _body(finding: Finding, verbose: bool) -> Iterator[str]:
+    """Yields a finding's evidence, its details, and what will not help."""
     yield from wording.evidence(finding)
     unseen = any(f"  {detail}" not in finding.evidence for detail in finding.details)
     if unseen and verbose:
@@ -124,6 +133,7 @@ def _body(finding: Finding, verbose: bool) -> Iterator[str]:
 
 
 def _matrix(matrix: wording.Matrix) -> Iterator[str]:
+    """Yields the lines of a table of verdicts."""
     side = max(map(len, matrix.rows))
     texts = {
         label: [f"{cell.verdict:8} {cell.remark}" if cell else "" for cell in cells]
@@ -141,4 +151,5 @@ def _matrix(matrix: wording.Matrix) -> Iterator[str]:
 
 
 def _styled(text: str, meaning: str = "") -> str:
+    """Returns the text in bold, and in the colour of a verdict or severity if one is given."""
     return click.style(printable(text), fg=_COLOURS.get(meaning), bold=True)

@@ -18,6 +18,8 @@ _HEADLINES: dict[Verdict, str] = {
 
 
 class Section(NamedTuple):
+    """One artifact on one target: its result, headline and findings."""
+
     result: Result
     headline: str
     findings: list[Finding]
@@ -29,7 +31,10 @@ class Cell(NamedTuple):
 
 
 class Matrix(NamedTuple):
-    """Targets down the side, since there are usually more of them, and artifacts across."""
+    """A table of verdicts.
+
+    Targets go down the side, as there are usually more, and artifacts across.
+    """
 
     columns: list[str]
     rows: dict[str, list[Cell | None]]
@@ -39,6 +44,7 @@ ROOT = "an administrator" if os.name == "nt" else "root"
 
 
 def sections(report: Report) -> Iterator[Section]:
+    """Yields a section for each result of the report."""
     findings: dict[tuple[str, str], list[Finding]] = {}
     for finding in report.findings:
         findings.setdefault((finding.artifact, finding.target), []).append(finding)
@@ -51,7 +57,10 @@ def sections(report: Report) -> Iterator[Section]:
 
 
 def headline_form(result: Result, findings: Sequence[Finding]) -> str:
-    """That nothing stands in its way must not be read as that it uses the GPU."""
+    """Returns a result's headline, with {artifact} and {target} left to fill in.
+
+    Software that runs on the CPU alone gets its own, so that a pass is not read as use of the GPU.
+    """
     causes = {finding.cause for finding in findings}
     is_cpus = "no-gpu-code" in causes or ("cpu-only-build" in causes and not result.oldest_driver)
     if is_cpus and result.capabilities and result.verdict in ("fits", "caveats"):
@@ -60,23 +69,25 @@ def headline_form(result: Result, findings: Sequence[Finding]) -> str:
 
 
 def machine(result: Result) -> str:
+    """Returns the target's name, with its capabilities and driver where the name lacks them."""
     facts = [f"sm_{capability.replace('.', '')}" for capability in result.capabilities]
-    facts += [f"driver {result.driver}"] if result.driver else []
+    if result.driver:
+        facts.append(f"driver {result.driver}")
     new = [fact for fact in facts if fact.removeprefix("driver ") not in result.target]
     return result.target + (f" ({', '.join(new)})" if new else "")
 
 
 def notes(result: Result, verbose: bool = False) -> list[str]:
-    """The lines below a headline. Needs are beside the point for what will not run."""
-    nodes = [_names(result.nodes, verbose)] if result.nodes else []
-    return [
-        *nodes,
-        *files_read(result),
-        *(result.requirements if result.verdict != "fails" else ()),
-    ]
+    """Returns the lines below a headline: nodes, files and, unless it fails, requirements."""
+    lines = [_names(result.nodes, verbose)] if result.nodes else []
+    lines += files_read(result)
+    if result.verdict != "fails":
+        lines += result.requirements
+    return lines
 
 
 def files_read(result: Result) -> list[str]:
+    """Returns the line that names the files read, unless that is just the artifact itself."""
     is_plain = result.files in ((), (result.artifact,))
     return [] if is_plain else [f"read from {listing(result.files, most=12)}"]
 
@@ -84,6 +95,7 @@ def files_read(result: Result) -> list[str]:
 def cluster_lines(
     report: Report, verbose: bool = False, *, hides_names: bool = False
 ) -> Iterator[str]:
+    """Yields on how many of a cluster's nodes each artifact runs, and which have no GPU."""
     tallies: dict[str, Counter[Verdict]] = {}
     for result in report.results:
         if result.nodes:
@@ -102,6 +114,7 @@ def _names(nodes: Sequence[str], verbose: bool) -> str:
 
 
 def check_matrix(report: Report) -> Matrix:
+    """Returns the table of verdicts and causes, for each target and artifact."""
     columns = list(dict.fromkeys(result.artifact for result in report.results))
     rows: dict[str, list[Cell | None]] = {}
     for result, _, findings in sections(report):
@@ -112,6 +125,7 @@ def check_matrix(report: Report) -> Matrix:
 
 
 def gpu_matrix(inspection: Inspection) -> Matrix:
+    """Returns the table of verdicts and drivers, for each known GPU and artifact."""
     columns = list(dict.fromkeys(row.artifact for row in inspection.gpus))
     rows: dict[str, list[Cell | None]] = {}
     for row in inspection.gpus:
@@ -122,15 +136,17 @@ def gpu_matrix(inspection: Inspection) -> Matrix:
 
 
 def _remarks(row: GpuRow) -> Iterator[str]:
-    if row.oldest_driver:
-        yield f"driver {row.oldest_driver} " + (
-            f"to {row.last_driver}" if row.last_driver else "or newer"
-        )
+    """Yields a GPU's range of drivers, and the causes of its verdict."""
+    if row.oldest_driver and row.last_driver:
+        yield f"driver {row.oldest_driver} to {row.last_driver}"
+    elif row.oldest_driver:
+        yield f"driver {row.oldest_driver} or newer"
     if row.causes:
         yield ", ".join(row.causes)
 
 
 def fix_summary(fix: Fix) -> str:
+    """Returns a fix's summary, saying whether it needs root or a reboot."""
     needs = [ROOT] if fix.needs_root else []
     if fix.needs_reboot:
         needs.append("a reboot")
@@ -138,19 +154,26 @@ def fix_summary(fix: Fix) -> str:
 
 
 def fix_lines(fix: Fix) -> Iterator[str]:
-    """What to paste: a command, or each line of a file as it should read."""
-    yield from filter(None, [fix.command])
+    """Yields what to paste for a fix: a command, or each line of a file as it should read."""
+    if fix.command:
+        yield fix.command
     for edit in fix.edits:
-        yield f"{edit.file}:{edit.line} " + ("should read:" if edit.text.strip() else "should go")
-        yield from (f"  {line}" for line in edit.text.split("\n") if edit.text.strip())
+        if edit.text.strip():
+            yield f"{edit.file}:{edit.line} should read:"
+            yield from (f"  {line}" for line in edit.text.split("\n"))
+        else:
+            yield f"{edit.file}:{edit.line} should go"
 
 
 def evidence(finding: Finding) -> list[str]:
-    origin = finding.origin
-    return [*([f"from {origin.file}:{origin.line}"] if origin else []), *finding.evidence]
+    """Returns a finding's lines of evidence, after the file and line that it comes from."""
+    if origin := finding.origin:
+        return [f"from {origin.file}:{origin.line}", *finding.evidence]
+    return list(finding.evidence)
 
 
 def trial_lines(report: Report) -> Iterator[str]:
+    """Yields a line for each live trial: its outcome, and whether that was predicted."""
     agreement = {True: "as predicted", False: "NOT as predicted", None: "the files left it open"}
     for trial in report.live:
         outcome = "ran" if trial.passed else f"failed ({trial.detail})"
@@ -158,23 +181,22 @@ def trial_lines(report: Report) -> Iterator[str]:
 
 
 def standing(finding: Finding) -> str:
+    """Returns the finding's severity, or "ignored"."""
     return "ignored" if finding.ignored else finding.severity
 
 
 def title(finding: Finding) -> str:
-    """The cause as --ignore takes it, with the package where the artifact has others too."""
-    package = finding.package or ""
-    return finding.cause + (
-        ""
-        if package in finding.artifact.rpartition("/")[2].split() or not package
-        else f":{package}"
-    )
+    """Returns the cause as --ignore takes it, with the package unless the artifact names it."""
+    package = finding.package
+    if not package or package in finding.artifact.rpartition("/")[2].split():
+        return finding.cause
+    return f"{finding.cause}:{package}"
 
 
 def shown_binaries(
     inspection: Inspection, artifact: str, verbose: bool
 ) -> tuple[list[BinaryReading], str]:
-    """Those worth a look, and a sentence about the rest."""
+    """Returns an artifact's binaries that are worth a look, and a sentence about the rest."""
     binaries = [binary for binary in inspection.binaries if binary.artifact == artifact]
     shown = [
         binary
@@ -188,6 +210,7 @@ def shown_binaries(
 
 
 def binary_facts(binary: BinaryReading, verbose: bool) -> Iterator[tuple[str, str]]:
+    """Yields a label and a text for each fact that `inspect` shows about a binary."""
     if binary.problem:
         yield "unreadable", binary.problem
         return
@@ -195,15 +218,16 @@ def binary_facts(binary: BinaryReading, verbose: bool) -> Iterator[tuple[str, st
     yield "kind", ", ".join(filter(None, [*about, binary.system.removeprefix("Linux")]))
     if binary.fatbins:
         notes = [f"{binary.fatbins:,}", *binary.compression]
-        notes += [] if binary.has_kernels else ["no kernels"]
+        if not binary.has_kernels:
+            notes.append("no kernels")
         yield "fatbins", ", ".join(notes)
-        yield "machine code", _held(binary.sass, binary.fatbins)
+        yield "machine code", _architectures(binary.sass, binary.fatbins)
         isa = f"; ISA {', '.join(binary.ptx_isa)}" if binary.ptx_isa else ""
-        yield "PTX", _held(binary.ptx, binary.fatbins) + isa
+        yield "PTX", _architectures(binary.ptx, binary.fatbins) + isa
     if binary.lto:
-        yield "link-time IR", _held(binary.lto, binary.fatbins)
+        yield "link-time IR", _architectures(binary.lto, binary.fatbins)
     if binary.relocatable:
-        yield "still to link", _held(binary.relocatable, binary.relocatable_fatbins)
+        yield "still to link", _architectures(binary.relocatable, binary.relocatable_fatbins)
     cuda = [f"compiled by {binary.toolkit}"] if binary.toolkit else []
     if binary.runtime or binary.runtime_linkage:
         cuda.append(" ".join(filter(None, [binary.runtime_linkage, "runtime", binary.runtime])))
@@ -223,7 +247,7 @@ def _linkage_facts(binary: BinaryReading) -> Iterator[tuple[str, str]]:
     return ((label, text) for label, text in facts.items() if text)
 
 
-def _held(counts: dict[str, int], fatbins: int) -> str:
-    """A count only where some fatbins lack the architecture."""
+def _architectures(counts: dict[str, int], fatbins: int) -> str:
+    """Returns a list of architectures, each with its count of fatbins if some lack it."""
     parts = (name if count == fatbins else f"{name} ({count:,})" for name, count in counts.items())
     return ", ".join(parts) or "none"
