@@ -24,9 +24,10 @@ _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 def eligible(
     artifacts: Mapping[str, Artifact], targets: Sequence[Target], volumes: Sequence[Mount]
 ) -> list[Target]:
-    """Those where it is known to run; failing that, those where it may."""
+    """Returns the targets on which the image is known to run; failing that, those where it may."""
 
     def verdict(target: Target) -> Verdict:
+        """Returns the worst verdict over the node's kinds of GPU."""
         # A Pod cannot say which of a node's GPUs it gets.
         kinds = {(gpu.name, gpu.capability): gpu for gpu in target.gpus}.values()
         alone = [replace(target, gpus=(gpu,), name=str(n)) for n, gpu in enumerate(kinds)]
@@ -38,7 +39,10 @@ def eligible(
 
 
 def gpu_resource(asked: str | None, allowed: Sequence[Target]) -> str:
-    """A Pod gets all that it asks for, so it can name only one kind of GPU."""
+    """Returns the GPU resource that the Pod asks for: the user's, or the best on offer.
+
+    A Pod gets all that it asks for, so it can name only one kind.
+    """
     offers = _offers(allowed)
     if asked is None:
         most = max(offers, key=lambda name: len(offers[name]), default=WHOLE_GPU)
@@ -52,6 +56,7 @@ def gpu_resource(asked: str | None, allowed: Sequence[Target]) -> str:
 
 
 def _offers(targets: Sequence[Target]) -> dict[str, set[str]]:
+    """Returns the names of the nodes that offer each GPU resource."""
     offers: dict[str, set[str]] = {}
     for resource, names in (pair for t in targets if t.nodes for pair in t.nodes.resources):
         offers.setdefault(resource, set()).update(names)
@@ -59,7 +64,7 @@ def _offers(targets: Sequence[Target]) -> dict[str, set[str]]:
 
 
 def reach(targets: Sequence[Target], allowed: Sequence[Target], resource: str) -> Iterator[str]:
-    """Says which nodes a Pod can get to, and how another could get to the rest."""
+    """Yields remarks on which nodes the Pod can go to, and how another could reach the rest."""
     some, every = ({n for t in ts if t.nodes for n in t.nodes.names} for ts in (allowed, targets))
     if not (resource and every):
         return
@@ -80,10 +85,12 @@ def reach(targets: Sequence[Target], allowed: Sequence[Target], resource: str) -
 
 
 def affinity(targets: Sequence[Target]) -> tuple[tuple[Term, ...], ...]:
-    return tuple(dict.fromkeys(terms for target in targets for terms in _choices(target)))
+    """Returns the node selectors for these targets. A node must meet all terms of one of them."""
+    return tuple(dict.fromkeys(terms for target in targets for terms in _selectors(target)))
 
 
-def _choices(target: Target) -> list[tuple[Term, ...]]:
+def _selectors(target: Target) -> list[tuple[Term, ...]]:
+    """Returns the selectors for one target: by its labels, its nodes' names, or its GPUs."""
     if target.nodes and target.nodes.labels:
         # The very labels that the verdict was read from, so no node of another verdict matches.
         return [tuple(Term(key, () if v is None else (v,)) for key, v in target.nodes.labels)]
@@ -95,7 +102,9 @@ def _choices(target: Target) -> list[tuple[Term, ...]]:
     if target.driver:
         shared.append(Term(DRIVER_BRANCH, (target.driver.partition(".")[0],)))
     capabilities = [gpu.compute for gpu in target.gpus if gpu.compute]
+    if not capabilities:
+        return [tuple(shared)]
     return [
         (*shared, Term(MAJOR, (str(found.major),)), Term(MINOR, (str(found.minor),)))
         for found in capabilities
-    ] or [tuple(shared)]
+    ]

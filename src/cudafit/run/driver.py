@@ -1,5 +1,7 @@
-"""Finds the driver's own files and devices below a root, by the NVIDIA Container Toolkit's rule:
-every `*.so.<version>` beside libcuda. No stub and no toolkit library is named like that.
+"""Finds the driver's own files and devices below a root.
+
+It follows the NVIDIA Container Toolkit's rule: every `*.so.<version>` beside libcuda. No stub and
+no toolkit library is named like that.
 """
 
 import os
@@ -32,6 +34,8 @@ _WSL_LIBRARIES, _WSL_STORE = "/usr/lib/wsl/lib", "/usr/lib/wsl/drivers"
 
 
 class HostDriver(NamedTuple):
+    """The files of one driver that a container needs."""
+
     version: str | None
     """None under WSL2, whose files carry none."""
     libraries: dict[str, tuple[str, ...]]
@@ -43,7 +47,7 @@ class HostDriver(NamedTuple):
 
 
 def places(root: str) -> list[str]:
-    """The folders on disk that may hold libcuda. A root may also be just that folder."""
+    """Returns the folders on disk that may hold libcuda. A root may also be just that folder."""
     cache = Path(on_disk(root, "/etc/ld.so.cache"))
     listed = cache.read_bytes().decode(errors="replace").split("\0") if cache.is_file() else []
     known = [dirname(s[s.index("/") :]) for s in listed if s.endswith(f"/{LIBCUDA}")]
@@ -59,7 +63,11 @@ def places(root: str) -> list[str]:
 
 
 def find_driver(root: str, wanted: str | None, running: str | None) -> HostDriver | None:
-    """`wanted` is a version or a branch that it must have; `running` is the kernel module's."""
+    """Returns the driver below a root, or None if there is no libcuda.
+
+    `wanted` is a version or a branch that it must have, and `running` is the kernel module's.
+    Raises CannotRunError unless exactly one fits.
+    """
     if os.path.exists(on_disk(root, f"{_WSL_LIBRARIES}/{LIBCUDA}")):
         return _of_wsl(root)
     found: dict[str, str] = {}
@@ -80,6 +88,7 @@ def find_driver(root: str, wanted: str | None, running: str | None) -> HostDrive
 
 
 def _of_folder(root: str, folder: str, version: str) -> HostDriver | None:
+    """Returns the driver of this version whose libraries are in this folder."""
     tree = DiskTree()
     libraries: dict[str, tuple[str, ...]] = {}
     for name in _names(folder):
@@ -103,7 +112,7 @@ def _of_folder(root: str, folder: str, version: str) -> HostDriver | None:
 
 
 def _of_wsl(root: str) -> HostDriver:
-    """These libraries only forward to those in Windows' driver store, by that store's path."""
+    """Returns WSL2's driver, with Windows' driver store, to which its libraries forward by path."""
     folder = on_disk(root, _WSL_LIBRARIES)
     files = {name: path for name in _names(folder) if (path := _file(root, folder, name))}
     libraries: dict[str, tuple[str, ...]] = {}
@@ -122,24 +131,31 @@ def _names(folder: str) -> list[str]:
 
 
 def _file(root: str, folder: str, name: str) -> str | None:
-    """A link in a driver's root, as Debian's alternatives are, leads within that root."""
+    """Returns the real path of a file in a folder, or None.
+
+    Links are followed within the root, as Debian's alternatives need.
+    """
     path = on_disk(root, join(folder.removeprefix(root.rstrip("/")), name))
     return path if os.path.isfile(path) else None
 
 
 def running_version(root: str) -> str | None:
-    return _having(root, "/proc/driver/nvidia/version").kernel_module()
+    """Returns the version of the loaded kernel module, or None."""
+    return _root_or_machine(root, "/proc/driver/nvidia/version").kernel_module()
 
 
-def _having(root: str, *marks: str) -> MachineFiles:
-    """A driver's root has its own /dev and /proc, or leaves them to the machine."""
+def _root_or_machine(root: str, *marks: str) -> MachineFiles:
+    """Returns the root's files if it has one of these paths, and else the machine's.
+
+    A driver's root has its own /dev and /proc, or leaves them to the machine.
+    """
     own = MachineFiles(Path(root), {})
     return own if any(map(own.has, marks)) else MachineFiles(Path("/"), {})
 
 
 def find_devices(root: str) -> tuple[list[DeviceNode], list[Card]]:
-    """The devices that all GPUs share, and each GPU's own."""
-    system = _having(root, "/dev/nvidiactl", "/dev/dxg")
+    """Returns the devices that all GPUs share, and each GPU's own."""
+    system = _root_or_machine(root, "/dev/nvidiactl", "/dev/dxg")
     caps = [f"nvidia-caps/{name}" for name in system.names_in("/dev/nvidia-caps")]
     shared = ["dxg", *_CONTROLS, *(cap for cap in caps if basename(cap) not in _MIG_ADMINISTRATION)]
     nodes = {
@@ -152,8 +168,11 @@ def find_devices(root: str) -> tuple[list[DeviceNode], list[Card]]:
 
 
 def _cards(root: str, nodes: list[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Indexes count in the order of the bus, which need not be that of the devices' numbers."""
-    gpus = _having(root, "/proc/driver/nvidia/gpus").driver_gpus()
+    """Yields each GPU's device name, with its index and, if known, its UUID.
+
+    Indexes count in the order of the bus, which need not be that of the devices' numbers.
+    """
+    gpus = _root_or_machine(root, "/proc/driver/nvidia/gpus").driver_gpus()
     numbered = [f"nvidia{gpus[at].get('Device Minor', '').strip()}" for at in sorted(gpus)]
     uuids = {
         node: gpus[at].get("GPU UUID", "") for node, at in zip(numbered, sorted(gpus), strict=True)

@@ -26,6 +26,7 @@ _LACKS = {
 
 
 def require_expressible(request: Request, kind: str) -> None:
+    """Raises CannotRunError if the request has an option that this kind of document lacks."""
     given = {
         "a command": request.command,
         "-p": request.ports,
@@ -42,6 +43,7 @@ def require_expressible(request: Request, kind: str) -> None:
 
 
 def document_of(plan: RunPlan, request: Request) -> bytes:
+    """Returns the document that --emit names, in UTF-8."""
     text: str = import_module(f"cudafit.run.emitters.{request.emit}").document(plan, request)
     try:
         return text.encode()

@@ -8,6 +8,8 @@ from typing import NamedTuple, NoReturn
 
 
 class Launch(NamedTuple):
+    """An engine's command line, and the variables that it is started with."""
+
     arguments: list[str]
     variables: dict[str, str] = {}  # noqa: RUF012
     borrowed: dict[str, str] = {}  # noqa: RUF012
@@ -16,10 +18,12 @@ class Launch(NamedTuple):
     """The engine gets no other variable."""
 
     def environment(self) -> dict[str, str]:
+        """Returns the whole environment for the engine's process."""
         borrowed = {name: os.environ[own] for name, own in self.borrowed.items()}
         return {**({} if self.is_bare else os.environ), **self.variables, **borrowed}
 
     def shell_line(self) -> str:
+        """Returns the launch as one line for a shell, with borrowed values left as references."""
         words = ["-i"] if self.is_bare else []
         words += [shlex.quote(f"{name}={value}") for name, value in self.variables.items()]
         words += [f"{shlex.quote(name)}={reference(own)}" for name, own in self.borrowed.items()]
@@ -27,7 +31,7 @@ class Launch(NamedTuple):
         return " ".join(["env", *words, command]) if words else command
 
     def replace_process(self) -> NoReturn:
-        """So the terminal, signals and exit status are the engine's own affair."""
+        """Becomes the engine, which then owns the terminal, signals and exit status."""
         sys.stderr.flush()
         # Python ignores these, and a program would inherit that.
         for name in ("SIGPIPE", "SIGXFSZ"):
@@ -46,7 +50,7 @@ def has_terminal() -> bool:
 
 
 def csv_fields(*fields: str) -> str:
-    """As --mount and --gpus take them."""
+    """Returns the fields as one CSV line, as --mount and --gpus take them."""
     quoted = (
         '"{}"'.format(field.replace('"', '""')) if set(field) & set(',"\n') else field
         for field in fields
@@ -55,5 +59,8 @@ def csv_fields(*fields: str) -> str:
 
 
 def fits_csv(*paths: str) -> bool:
-    """Go's reader drops carriage returns, and Docker refuses a value with space at its end."""
+    """Whether these paths survive as CSV fields of --mount.
+
+    Go's reader drops carriage returns, and Docker refuses a value with space at its end.
+    """
     return all("\r" not in path and path == path.strip() for path in paths)

@@ -20,6 +20,8 @@ _INSPECT_SECONDS = 60
 
 
 class ImageLocation(NamedTuple):
+    """Where an image is: in a registry, in an engine, or at a path."""
+
     kind: Literal["reference", "stored", "path"]
     """A reference may be in an engine or in a registry; a stored image is in an engine."""
     name: str
@@ -32,12 +34,15 @@ class ImageLocation(NamedTuple):
 
 
 def locate(text: str) -> ImageLocation:
+    """Returns the location that the user's text names. No engine is asked."""
     named = classify(text, RUN)
     if named == "image" and (transport := split_transport(text)):
         kind, rest = transport
         if kind in ("docker", "docker-daemon"):
             return ImageLocation("reference" if kind == "docker" else "stored", _checked(rest))
-        path, _, wanted = (rest, "", "") if os.path.exists(rest) else rest.partition(":")
+        if os.path.exists(rest):
+            return _path(rest)
+        path, _, wanted = rest.partition(":")
         return _path(path, wanted)
     if named == "image-path":
         return _path(text)
@@ -50,26 +55,31 @@ def _path(path: str, wanted: str = "") -> ImageLocation:
 
 
 def _checked(name: str) -> str:
+    """Returns the name, or raises an error if it cannot be an image's."""
     if not re.fullmatch(r"[A-Za-z0-9\[][A-Za-z0-9_.:/@\[\]-]*", name):
         raise CudafitError(f"{name!r} is neither a path nor the name of an image")
     return name
 
 
 def choose_engine(request: Request, location: ImageLocation) -> str:
-    """Empty where a document is written, and no engine was named."""
+    """Returns the engine that is to start the image; empty for a document if none is named."""
     if request.emit:
         return request.engine or ""
     able = list(ENGINES)
     if location.kind == "path":
-        is_apptainers = _is_sif(location.name) or os.path.isdir(f"{location.name}/.singularity.d")
-        able = ["apptainer", "bubblewrap"] if is_apptainers else ["bubblewrap", "apptainer"]
-        able = able[:1] if _is_sif(location.name) else able
+        if _is_sif(location.name):
+            able = ["apptainer"]
+        elif os.path.isdir(f"{location.name}/.singularity.d"):
+            able = ["apptainer", "bubblewrap"]
+        else:
+            able = ["bubblewrap", "apptainer"]
     if request.engine and request.engine not in able:
         raise CannotRunError(
             f"{request.engine} cannot start {location.name} as it lies on disk; "
             f"use --engine {able[0]}, or give the image's name in {request.engine}"
         )
-    able = [request.engine] if request.engine else able
+    if request.engine:
+        able = [request.engine]
     if installed := [engine for engine in able if shutil.which(ENGINES[engine])]:
         return installed[0]
     if request.dry_run:
@@ -82,7 +92,7 @@ def _is_sif(path: str) -> bool:
 
 
 def in_store(location: ImageLocation, engine: str) -> ImageLocation:
-    """The same image, with the engine that already has it."""
+    """Returns the location with the engine that already has the image and its id, if one does."""
     if location.kind == "path" or (
         location.kind == "reference" and engine not in (*WITH_STORE, "")
     ):
@@ -101,7 +111,10 @@ def in_store(location: ImageLocation, engine: str) -> ImageLocation:
 
 
 def pulled(location: ImageLocation, engine: str) -> ImageLocation:
-    """As `docker run` would pull it anyway, this spares a second download for the check."""
+    """Pulls the image into the engine, and returns its location there.
+
+    `docker run` would pull it anyway, so this spares a second download for the check.
+    """
     quiet = [] if os.isatty(2) else ["--quiet"]
     subprocess.run([engine, "pull", *quiet, location.name], stdin=subprocess.DEVNULL, stdout=2)
     found = in_store(location, engine)

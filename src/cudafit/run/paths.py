@@ -7,8 +7,8 @@ from cudafit.model.errors import DamagedError
 _MAX_LINKS = 40  # as in Linux
 
 
-def landing(root: str, path: str) -> str:
-    """Where a path leads for a process in that root. Its end need not exist yet."""
+def resolve_inside(root: str, path: str) -> str:
+    """Returns where a path leads for a process in that root. Its end need not exist yet."""
     done: list[str] = []
     pending = path.split("/")[::-1]
     links = 0
@@ -19,10 +19,12 @@ def landing(root: str, path: str) -> str:
         elif name in ("", "."):
             continue
         elif os.path.islink(here := "/".join([root, *done, name])):
-            if (links := links + 1) > _MAX_LINKS:
+            links += 1
+            if links > _MAX_LINKS:
                 raise DamagedError(f"the links on the way to {path[:200]} form a loop")
             target = os.readlink(here)
-            done = [] if target.startswith("/") else done
+            if target.startswith("/"):
+                done = []
             pending += target.split("/")[::-1]
         else:
             done.append(name)
@@ -30,4 +32,5 @@ def landing(root: str, path: str) -> str:
 
 
 def on_disk(root: str, path: str) -> str:
-    return root.rstrip("/") + landing(root, path)
+    """Returns the path on this machine of a path inside the root, with links followed there."""
+    return root.rstrip("/") + resolve_inside(root, path)

@@ -23,6 +23,7 @@ class Mount(Struct, frozen=True):
 
     @property
     def is_named(self) -> bool:
+        """Whether the source is an engine's volume, and not a path."""
         return not self.source.startswith("/")
 
 
@@ -39,6 +40,8 @@ class Card(Struct, frozen=True):
 
 
 class Wiring(Struct, frozen=True, kw_only=True):
+    """How the driver and the GPUs get into the container."""
+
     method: WiringMethod = "none"
     chosen: tuple[str, ...] = ()
     """For the toolkit: GPUs by index or UUID. Empty for all."""
@@ -58,12 +61,13 @@ class Wiring(Struct, frozen=True, kw_only=True):
 
     @property
     def mounts(self) -> tuple[Mount, ...]:
-        """For an engine that makes no links: a file is mounted under each of its names."""
+        """The files, each mounted under all of its names, for an engine that makes no links."""
         sources = {file.destination: file.source for file in self.files}
         return (*self.files, *(Mount(sources[real], path) for path, real in self.links))
 
     @property
     def cdi_names(self) -> list[str]:
+        """The chosen GPUs, as CDI names them."""
         return [f"nvidia.com/gpu={name}" for name in self.chosen or ("all",)]
 
 
@@ -75,6 +79,8 @@ class Term(Struct, frozen=True):
 
 
 class RunPlan(Struct, frozen=True, kw_only=True):
+    """All that an engine or an emitter needs to know of the image and the machine."""
+
     engine: str = ""
     image: str
     """As the engine names it: a reference, a root folder or a SIF file."""
@@ -95,4 +101,5 @@ class RunPlan(Struct, frozen=True, kw_only=True):
     """Lines for standard error."""
 
     def whole_command(self, asked: tuple[str, ...]) -> tuple[str, ...]:
+        """Returns the entrypoint, followed by the user's command or else the image's."""
         return (*self.entrypoint, *(asked or self.command))

@@ -42,6 +42,8 @@ class Machines(NamedTuple):
 
 
 class Planned(NamedTuple):
+    """A plan, with the report on the image."""
+
     plan: RunPlan | None
     """None where the verdict forbids it."""
     report: Report
@@ -50,6 +52,8 @@ class Planned(NamedTuple):
 
 
 class _Supply(NamedTuple):
+    """The way in which this machine can supply a driver, and the faults found on the way."""
+
     method: WiringMethod
     driver: HostDriver | None
     toolkit: ContainerToolkit
@@ -57,6 +61,7 @@ class _Supply(NamedTuple):
 
     @property
     def wiring(self) -> images.WiringKind | None:
+        """The method as the image's rules name it; None if unknown, or if there is no driver."""
         if self.method == "gpus":
             return "hook" if self.toolkit.is_hook else None
         return None if self.method == "none" else self.method
@@ -65,6 +70,7 @@ class _Supply(NamedTuple):
 def make_plan(
     request: Request, location: ImageLocation, engine: str, machines: Machines
 ) -> Planned:
+    """Judges the image on the targets, and returns the plan to start it, with the report."""
     root = request.driver_root or "/"
     supply = _supply(request, engine, machines)
     stated = supply.driver.version if request.driver_root and supply.driver else None
@@ -75,14 +81,20 @@ def make_plan(
     artifacts = {arch: each.artifact for arch, each in opened.items()}
     first = opened[targets[0].arch]
     wiring = _wiring(request, supply, first, targets, machines)
-    findings = [*supply.findings, *([verdict.unread(first.problem)] if first.problem else [])]
+    findings = list(supply.findings)
+    if first.problem:
+        findings.append(verdict.unread(first.problem))
     if wiring.cards and "/dev/nvidia-uvm" not in (d.destination for d in wiring.controls):
         findings.append(verdict.no_unified_memory())
     report = verdict.judge_start(artifacts, targets, request.volumes, findings)
-    is_scheduled = request.emit == "kubernetes"
-    allowed = eligible(artifacts, targets, request.volumes) if is_scheduled else []
-    resource = gpu_resource(request.gpu_resource, allowed) if is_scheduled else ""
-    if not (request.force or (allowed if is_scheduled else report.verdict != "fails")):
+    if request.emit == "kubernetes":
+        allowed = eligible(artifacts, targets, request.volumes)
+        resource = gpu_resource(request.gpu_resource, allowed)
+        may_start = bool(allowed)
+    else:
+        allowed, resource = [], ""
+        may_start = report.verdict != "fails"
+    if not (may_start or request.force):
         return Planned(None, report, None)
     plan = _plan(request, location, engine, first, wiring)
     plan = replace(
@@ -103,6 +115,7 @@ def _wiring(
     targets: list[Target],
     machines: Machines,
 ) -> Wiring:
+    """Returns the mounts, devices and variables, or the toolkit's flags, that bring the driver."""
     if supply.driver and supply.method == "mounts":
         return by_mounts(
             supply.driver,
@@ -124,7 +137,7 @@ def _has_jetson(targets: Sequence[Target]) -> bool:
 
 
 def _supply(request: Request, engine: str, machines: Machines) -> _Supply:
-    """The toolkit where it is wired up, and else this machine's own files."""
+    """Chooses how the driver gets in: by the toolkit where that is set up, else by mounts."""
     root = request.driver_root or "/"
     method = cast(WiringMethod | None, request.method)
     if request.emit == "cdi" or (request.driver_root and not method):
@@ -146,12 +159,15 @@ def _supply(request: Request, engine: str, machines: Machines) -> _Supply:
     findings = []
     if driver and driver.version and running not in (None, driver.version):
         findings.append(verdict.mismatch(root, driver.version, running or ""))
-    method = method or ("mounts" if driver else "gpus" if request.emit else "none")
+    if not method and driver:
+        method = "mounts"
+    elif not method:
+        method = "gpus" if request.emit else "none"
     return _Supply(method, driver, toolkit, findings)
 
 
 def _narrowed(target: Target, request: Request) -> Target:
-    """Only the chosen GPUs are judged, where the target knows its GPUs by index or UUID."""
+    """Returns the target with only the GPUs of --device, if it knows their indexes or UUIDs."""
     if not (request.devices and any(gpu.index is not None or gpu.uuid for gpu in target.gpus)):
         return target
     for name in request.devices:
@@ -162,6 +178,7 @@ def _narrowed(target: Target, request: Request) -> Target:
 
 
 def _require_wirable(request: Request, supply: _Supply, targets: Sequence[Target]) -> None:
+    """Raises CannotRunError if there is no driver to give for --device, or on a Jetson."""
     if supply.method == "none" and request.devices:
         raise CannotRunError(f"--device {request.devices[0]}: this machine has no NVIDIA driver")
     if (
@@ -177,6 +194,7 @@ def _require_wirable(request: Request, supply: _Supply, targets: Sequence[Target
 def _plan(
     request: Request, location: ImageLocation, engine: str, opened: OpenedImage, wiring: Wiring
 ) -> RunPlan:
+    """Returns the plan for an opened image, which is unpacked if the engine needs a folder."""
     own, name, remarks = opened.own, location.name, []
     is_sif = own.kind == "sif"
     is_taken_whole = engine in WITH_STORE or (
@@ -207,6 +225,7 @@ def _plan(
 
 
 def _remarks(request: Request, supply: _Supply) -> Iterator[str]:
+    """Yields the lines for standard error about the way the driver gets in."""
     if supply.toolkit.remark:
         yield supply.toolkit.remark
     if supply.method == "none":

@@ -19,6 +19,8 @@ _LAST_PORT = 65535
 
 
 class Port(NamedTuple):
+    """A published port, or a range of them, as -p gives it."""
+
     text: str
     address: str
     outside: range
@@ -28,6 +30,8 @@ class Port(NamedTuple):
 
 
 class Request(NamedTuple):
+    """The arguments and flags of `cudafit run`."""
+
     image: str
     command: tuple[str, ...] = ()
     volumes: tuple[Mount, ...] = ()
@@ -49,6 +53,7 @@ class Request(NamedTuple):
 
     @property
     def values(self) -> dict[str, str]:
+        """The variables of -e, with this shell's values filled in."""
         return {name: os.environ[name] if v is None else v for name, v in self.variables}
 
     @property
@@ -59,6 +64,7 @@ class Request(NamedTuple):
 
 
 def parse_volume(text: str) -> Mount:
+    """Returns the mount that a value of -v describes."""
     source, destination, *rest = text.split(":") if ":" in text else (text, "")
     options = ":".join(rest).split(",") if rest else []
     is_path = source.startswith(("/", "."))
@@ -79,6 +85,7 @@ def parse_volume(text: str) -> Mount:
 
 
 def parse_variables(texts: Iterable[str]) -> tuple[tuple[str, str | None], ...]:
+    """Returns the names and values of -e. A bare name gets None, or is dropped if it is not set."""
     variables: dict[str, str | None] = {}
     for text in texts:
         name, has_value, value = text.partition("=")
@@ -90,6 +97,7 @@ def parse_variables(texts: Iterable[str]) -> tuple[tuple[str, str | None], ...]:
 
 
 def parse_port(text: str) -> Port:
+    """Returns the ports that a value of -p describes."""
     if match := re.fullmatch(_PORT, text.lower()):
         outside, inside = _numbers(match[2]), _numbers(match[3])
         is_paired = outside and len(inside) in (1, len(outside))
@@ -99,12 +107,14 @@ def parse_port(text: str) -> Port:
 
 
 def _numbers(text: str | None) -> range:
+    """Returns the ports in text such as "80" or "80-90"; empty if absent or out of range."""
     first, _, last = (text or "0").partition("-")
     numbers = range(int(first), int(last or first) + 1)
     return numbers if numbers.start and numbers.stop <= _LAST_PORT + 1 else range(0)
 
 
 def parse_devices(texts: Iterable[str]) -> tuple[str, ...]:
+    """Returns the GPUs' indexes and UUIDs that --device names; empty for all."""
     parts = [part.strip().lower() for text in texts for part in text.split(",")]
     names = [str(int(p)) if p.isdecimal() and len(p) < 4 else p[:3].upper() + p[3:] for p in parts]
     for part, name in zip(parts, names, strict=True):

@@ -22,13 +22,14 @@ def roots_folder() -> Path:
 
 
 def roots() -> list[Path]:
+    """Returns the folders of the unpacked images, also those that are only partly there."""
     with suppress(OSError):
         return [path for path in roots_folder().iterdir() if _OWN.fullmatch(path.name)]
     return []
 
 
 def most_bytes() -> int:
-    """Of all roots together."""
+    """Returns the limit on the size of all roots together."""
     text = os.environ.get(LIMIT_VARIABLE) or "50"
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text):
         raise CudafitError(f"{LIMIT_VARIABLE} is {text!r}, which is not a number")
@@ -36,61 +37,65 @@ def most_bytes() -> int:
 
 
 def keep_in_use(image: str) -> None:
-    """Until this process ends, or the engine that takes its place."""
+    """Locks an unpacked image against removal, until this process or its engine ends."""
     if Path(image).parent == roots_folder():
         with suppress(OSError):  # nor can a read-only cache be cleared
             _held.append(_hold(Path(image), shared=True))
             os.set_inheritable(_held[-1].fileno(), True)
-            os.utime(_lock(Path(image)))
+            os.utime(_lock_path(Path(image)))
 
 
 def clear_roots() -> tuple[int, int]:
-    """How many were removed, and how many are in use."""
+    """Removes every root that is not in use, and returns how many went and how many stay."""
     sweep(roots_folder())
     outcomes = [_remove(root) for root in roots()]
     return outcomes.count(True), outcomes.count(False)
 
 
 def trim_roots() -> None:
-    """Remove those that were used longest ago, until the rest are within the limit."""
+    """Removes the roots that were used longest ago, until the rest are within the limit."""
     room = most_bytes()
     for root in sorted(roots(), key=_last_use, reverse=True):
-        if (room := room - _size(root)) < 0:
+        room -= _size(root)
+        if room < 0:
             _remove(root)
 
 
 def _remove(root: Path) -> bool:
+    """Removes a root unless it is in use, and returns whether it did."""
     with suppress(BlockingIOError), _hold(root, shared=False):
         with suppress(FileNotFoundError):
             discard(root)
-        _lock(root).unlink()
+        _lock_path(root).unlink()
         return True
     return False
 
 
 def _size(root: Path) -> int:
-    """Measured once, and then kept in its lock."""
+    """Returns a root's size on disk, which is measured once and then kept in its lock file."""
     with suppress(OSError, ValueError):
-        return int(_lock(root).read_text())
+        return int(_lock_path(root).read_text())
     size = 0
     with suppress(OSError):
         paths = (f"{parent}/{name}" for parent, _, names in os.walk(root) for name in names)
         size, used = sum(os.lstat(path).st_blocks * 512 for path in paths), _last_use(root)
-        _lock(root).write_text(str(size))
-        os.utime(_lock(root), (used, used))
+        _lock_path(root).write_text(str(size))
+        os.utime(_lock_path(root), (used, used))
     return size
 
 
 def _last_use(root: Path) -> float:
     with suppress(OSError):
-        return _lock(root).stat().st_mtime
+        return _lock_path(root).stat().st_mtime
     return 0
 
 
 def _hold(root: Path, shared: bool) -> IO[bytes]:
-    _lock(root).parent.mkdir(0o700, exist_ok=True)
-    return hold(_lock(root), shared=shared, wait=shared)
+    """Locks a root, and returns the open lock file. Only a shared lock is waited for."""
+    _lock_path(root).parent.mkdir(0o700, exist_ok=True)
+    return hold(_lock_path(root), shared=shared, wait=shared)
 
 
-def _lock(root: Path) -> Path:
+def _lock_path(root: Path) -> Path:
+    """Returns the path of a root's lock file."""
     return cache.folder() / "root-locks" / root.name

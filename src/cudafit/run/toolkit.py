@@ -28,6 +28,8 @@ _INFO_SECONDS = 30
 
 
 class ContainerToolkit(NamedTuple):
+    """What was found of the NVIDIA Container Toolkit for one engine."""
+
     method: WiringMethod | None = None
     """None where it is not wired up."""
     is_hook: bool = False
@@ -38,6 +40,8 @@ class ContainerToolkit(NamedTuple):
 
 
 class _Info(Struct, rename="pascal"):
+    """The fields of `docker info` that matter here."""
+
     server_version: str = ""
     operating_system: str = ""
     runtimes: dict[str, msgspec.Raw] | None = None
@@ -49,6 +53,7 @@ class _Info(Struct, rename="pascal"):
 
 
 def find_toolkit(engine: str, system: MachineFiles, chosen: Sequence[str]) -> ContainerToolkit:
+    """Returns whether the engine can reach the chosen GPUs by CDI or by NVIDIA's hook."""
     if engine not in ("docker", "podman"):
         return ContainerToolkit()
     info = _docker_info() if engine == "docker" else _Info(cdi_folders=list(CDI_FOLDERS))
@@ -60,11 +65,13 @@ def find_toolkit(engine: str, system: MachineFiles, chosen: Sequence[str]) -> Co
     wanted = [winners.get(name) for name in chosen or ["all"]]
     stale = [spec for spec in wanted if spec and is_stale(spec, system.kernel_module())]
     if stale or any(name in winners and not winners[name] for name in chosen or ["all"]):
-        found = found._replace(
-            remark=f"{stale[0].path} is stale, and not used; see `cudafit host`"
-            if stale
-            else f"CDI is not used, since two specs in one folder describe {CDI_KIND}; remove one"
-        )
+        if stale:
+            remark = f"{stale[0].path} is stale, and not used; see `cudafit host`"
+        else:
+            remark = (
+                f"CDI is not used, since two specs in one folder describe {CDI_KIND}; remove one"
+            )
+        found = found._replace(remark=remark)
         if info.version >= _GPUS_TRIES_CDI_FROM:
             return found
     elif all(wanted):
@@ -81,7 +88,10 @@ def find_toolkit(engine: str, system: MachineFiles, chosen: Sequence[str]) -> Co
 
 
 def cdi_winners(system: MachineFiles, specs: Sequence[CdiSpec]) -> dict[str, CdiSpec | None]:
-    """Device by device, a later folder wins. Two specs in one folder cancel it for good: None."""
+    """Returns the spec that engines use for each device name.
+
+    A later folder wins. Two specs in one folder cancel the device for good, which gives None.
+    """
     winners: dict[str, CdiSpec | None] = {}
     for spec in specs:
         for name in dict.fromkeys(cdi_devices(system, spec)):

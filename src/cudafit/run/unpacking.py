@@ -14,7 +14,7 @@ from cudafit.files.members import StreamedMember
 from cudafit.files.progress import Advance, reading
 from cudafit.files.staging import scratch_folder
 from cudafit.model.errors import CudafitError
-from cudafit.run.paths import landing
+from cudafit.run.paths import resolve_inside
 from cudafit.run.roots import LIMIT_VARIABLE, keep_in_use, most_bytes, roots_folder, trim_roots
 
 # No set-id bits, and the one user who owns it all can read and remove it.
@@ -24,7 +24,10 @@ _LAST_SECOND = 1 << 33
 
 
 def unpacked(origins: Sequence[ArchiveSource]) -> str:
-    """It appears whole or not at all, and only after every layer has matched its digest."""
+    """Returns the folder of an image's root, and unpacks the layers if it is not cached.
+
+    It appears whole or not at all, and only after every layer has matched its digest.
+    """
     keys = [origin.key or os.urandom(16).hex() for origin in origins]
     root = roots_folder() / hashlib.sha256(repr(keys).encode()).hexdigest()[:40]
     root.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -53,7 +56,8 @@ def _unpack(origins: Sequence[ArchiveSource], root: str) -> None:
     def within_limit(members: Iterable[StreamedMember]) -> Iterator[StreamedMember]:
         nonlocal room
         for member in members:
-            if (room := room - member.size) < 0:
+            room -= member.size
+            if room < 0:
                 raise CudafitError(
                     f"the image unpacks to more than the limit of {most / (1 << 30):g} GiB, "
                     f"which {LIMIT_VARIABLE} sets"
@@ -62,7 +66,7 @@ def _unpack(origins: Sequence[ArchiveSource], root: str) -> None:
 
     with reading("Unpacking the image", None) as advance:
         for origin in origins:
-            _Layer(root).lay(within_limit(origin.reread()), advance)
+            _Layer(root).apply(within_limit(origin.reread()), advance)
     for name in _MOUNT_POINTS:
         with suppress(FileExistsError):
             os.mkdir(f"{root}/{name}")
@@ -70,12 +74,15 @@ def _unpack(origins: Sequence[ArchiveSource], root: str) -> None:
 
 
 class _Layer:
+    """Writes one layer over the layers that are already in a root folder."""
+
     def __init__(self, root: str) -> None:
         self._root = root
         self._own = {"/"}
         """What this layer has written, and the folders above. Its whiteouts spare those."""
 
-    def lay(self, members: Iterable[StreamedMember], advance: Advance) -> None:
+    def apply(self, members: Iterable[StreamedMember], advance: Advance) -> None:
+        """Writes the layer's members, and applies its whiteouts."""
         for member in members:
             folder, name = self._place(member.name)
             if name == OPAQUE:
@@ -84,20 +91,22 @@ class _Layer:
                 if (hidden := name.removeprefix(WHITEOUT)) not in ("", ".", ".."):
                     self._hide(join(folder, hidden))
             elif name:
-                self._claim(folder)
+                self._make_folders(folder)
                 self._write(member, self._root + join(folder, name))
                 self._own.add(join(folder, name))
             advance(member.size)
 
     def _place(self, name: str) -> tuple[str, str]:
-        """A folder with no link in its path, and a name in it."""
+        """Returns a member's folder, with its links followed inside the root, and its name."""
         folder, last = split(rooted(name))
-        return landing(self._root, folder), last
+        return resolve_inside(self._root, folder), last
 
-    def _claim(self, folder: str) -> None:
+    def _make_folders(self, folder: str) -> None:
+        """Makes this folder and those above it, replacing whatever else is in their place."""
         here = "/"
         for name in folder.split("/"):
-            self._own.add(here := join(here, name))
+            here = join(here, name)
+            self._own.add(here)
             if not _is_folder(self._root + here):
                 _remove(self._root + here)
                 os.mkdir(self._root + here, 0o755)
@@ -120,8 +129,10 @@ class _Layer:
             with open(path, "xb") as file:
                 for chunk in member.chunks:
                     # Zeros become a hole, which takes no room.
-                    is_blank = chunk == bytes(len(chunk))
-                    file.seek(len(chunk), os.SEEK_CUR) if is_blank else file.write(chunk)
+                    if chunk == bytes(len(chunk)):
+                        file.seek(len(chunk), os.SEEK_CUR)
+                    else:
+                        file.write(chunk)
                 file.truncate()
             os.chmod(path, member.mode & _FILE_MODES | _OWNER)
             # Python trusts its bytecode by its source's time.
@@ -129,6 +140,7 @@ class _Layer:
                 os.utime(path, (member.mtime, member.mtime))
 
     def _hide(self, path: str) -> None:
+        """Removes what lower layers put at this path, and keeps what this layer wrote."""
         if path in self._own:
             self._hide_below(path)
         elif _is_folder(self._root + dirname(path)):
@@ -141,9 +153,13 @@ class _Layer:
 
 
 def _is_folder(path: str) -> bool:
+    """Whether the path is a folder itself, and not a link to one."""
     return os.path.isdir(path) and not os.path.islink(path)
 
 
 def _remove(path: str) -> None:
     with suppress(FileNotFoundError):
-        shutil.rmtree(path) if _is_folder(path) else os.unlink(path)
+        if _is_folder(path):
+            shutil.rmtree(path)
+        else:
+            os.unlink(path)

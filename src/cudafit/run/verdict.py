@@ -31,7 +31,11 @@ def judge_start(
     volumes: Sequence[Mount],
     of_machine: Sequence[Fault] = (),
 ) -> Report:
-    """`artifacts` holds the image for each CPU architecture."""
+    """Returns the report on an image as it will be started on each target.
+
+    `artifacts` holds the image for each CPU architecture. A fault that a volume may change is put
+    in doubt. The faults `of_machine` are added for every target.
+    """
     covered = dict(pair for artifact in artifacts.values() for pair in _covered(artifact, volumes))
 
     def as_started(artifact: Artifact, target: Target) -> Assessment:
@@ -50,7 +54,7 @@ def judge_start(
 
 
 def _covered(artifact: Artifact, volumes: Sequence[Mount]) -> Iterable[tuple[str, str]]:
-    """Each package that loads, or looks for, something where a volume will lie."""
+    """Yields (package, destination) where a volume covers what a package loads or looks for."""
     if not volumes:
         return
     for package in artifact.packages:
@@ -64,7 +68,7 @@ def _covered(artifact: Artifact, volumes: Sequence[Mount]) -> Iterable[tuple[str
 
 
 def usable_compat(artifact: Artifact, targets: Sequence[Target]) -> DriverCopy | None:
-    """The image's own newer driver, if forward compatibility is known to hold on every target."""
+    """Returns the image's compat driver if it is known to work on every target, else None."""
     copy = None
     for target in targets:
         copy = offered(artifact.image, target) if artifact.image and target.gpus else None
@@ -74,6 +78,7 @@ def usable_compat(artifact: Artifact, targets: Sequence[Target]) -> DriverCopy |
 
 
 def mismatch(root: str, found: str, running: str) -> Fault:
+    """Returns the fault that the driver's files in `root` are not the kernel module's."""
     return Fault(
         cause="driver-mismatch",
         severity="error",
@@ -84,10 +89,12 @@ def mismatch(root: str, found: str, running: str) -> Fault:
 
 
 def unread(problem: str) -> Fault:
+    """Returns the fault that the image could not be read."""
     return Fault(cause="unreadable", severity="undecided", summary=problem)
 
 
 def no_unified_memory() -> Fault:
+    """Returns the warning that /dev/nvidia-uvm does not exist."""
     return Fault(
         cause="driver-not-visible",
         severity="warning",

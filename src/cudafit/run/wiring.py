@@ -20,7 +20,10 @@ def by_mounts(
     variables: Mapping[str, str],
     compat: DriverCopy | None,
 ) -> Wiring:
-    """`variables` are the container's so far; `compat` is the image's driver, where it holds."""
+    """Returns the wiring that mounts the driver's files and the chosen GPUs' devices.
+
+    `variables` are the container's so far. `compat` is the image's own driver, if it is usable.
+    """
     files = [Mount(path, f"{LIBRARIES}/{names[0]}") for path, names in driver.libraries.items()]
     files += [Mount(path, f"{PROGRAMS}/{name}") for name, path in driver.programs.items()]
     files += [Mount(path, destination) for path, destination in driver.folders.items()]
@@ -58,11 +61,13 @@ def by_mounts(
 
 
 def is_named(gpu: Gpu, name: str) -> bool:
+    """Whether `name` is the GPU's index, or the start of its UUID or a MIG instance's."""
     uuids = (gpu.uuid or "", *(gpu.mig or ()))
     return name == str(gpu.index) or any(uuid.startswith(name) for uuid in uuids)
 
 
 def _card(name: str, cards: Sequence[Card], gpus: Sequence[Gpu]) -> Card:
+    """Returns the one card that a value of --device names. Raises CannotRunError otherwise."""
     # The driver's own count is the better one: a scheduler may have closed some GPUs to this job.
     uuid = next((gpu.uuid for gpu in gpus if gpu.uuid and is_named(gpu, name)), name)
     for wanted in (uuid, name):

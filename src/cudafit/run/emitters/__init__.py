@@ -1,1 +1,1 @@
-"""Each turns a plan into one tool's document."""
+"""Emitters, each of which turns a plan into one tool's document."""

@@ -14,6 +14,7 @@ _VERSION = "0.5.0"
 
 
 def document(plan: RunPlan, request: Request) -> str:
+    """Returns the plan as a CDI spec, in JSON."""
     wiring = plan.wiring
     devices = [_device(name, [card.device]) for card in wiring.cards for name in card.names]
     # WSL2 has one device for all GPUs, and engines refuse a device that changes nothing.

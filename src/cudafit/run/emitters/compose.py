@@ -9,6 +9,7 @@ from cudafit.run.request import Request
 
 
 def document(plan: RunPlan, request: Request) -> str:
+    """Returns the plan as a Compose file."""
     wiring = plan.wiring
     service = {
         "image": plan.image,
@@ -38,10 +39,14 @@ def _volume(mount: Mount) -> dict[str, Any] | str:
 
 
 def _reservation(wiring: Wiring) -> dict[str, Any] | None:
+    """Returns the `deploy` section that asks for the GPUs; None if they are mounted."""
     if wiring.method == "mounts":
         return None
-    device: dict[str, Any] = {"driver": "cdi", "device_ids": wiring.cdi_names}
-    if wiring.method != "cdi":
+    device: dict[str, Any]
+    if wiring.method == "cdi":
+        device = {"driver": "cdi", "device_ids": wiring.cdi_names}
+    elif wiring.chosen:
         device = {"driver": "nvidia", "device_ids": wiring.chosen}
-        device = device if wiring.chosen else {"driver": "nvidia", "count": "all"}
+    else:
+        device = {"driver": "nvidia", "count": "all"}
     return {"resources": {"reservations": {"devices": [device | {"capabilities": ["gpu"]}]}}}

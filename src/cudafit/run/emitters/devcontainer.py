@@ -7,9 +7,10 @@ from cudafit.run.request import Request
 
 
 def document(plan: RunPlan, request: Request) -> str:
+    """Returns the plan as a devcontainer.json."""
     variables = dict(request.variables) | variables_of(plan.wiring)
     arguments = [*flags(plan.wiring, request), *request.engine_arguments]
-    each_text([arguments, variables, list(variables)], _unexpanded)
+    each_text([arguments, variables, list(variables)], _require_literal)
     settings = {
         "name": short_name(plan.image),
         "image": plan.image,
@@ -22,7 +23,8 @@ def document(plan: RunPlan, request: Request) -> str:
     return as_json(pruned(settings)) + "\n"
 
 
-def _unexpanded(text: str) -> str:
+def _require_literal(text: str) -> str:
+    """Returns the text, or raises CannotRunError if a devcontainer would expand part of it."""
     if "${" in text:
         raise CannotRunError(f"{text!r}: a devcontainer would expand ${{...}}, and has no escape")
     return text

@@ -10,6 +10,7 @@ from cudafit.run.request import Request
 
 
 def document(plan: RunPlan, request: Request) -> str:
+    """Returns the plan as lines for jupyterhub_config.py."""
     wiring = plan.wiring
     variables = dict(request.variables) | variables_of(wiring)
     templated = {
@@ -38,6 +39,7 @@ def _mount(mount: Mount) -> dict[str, Any]:
 
 
 def _devices(wiring: Wiring) -> dict[str, Any]:
+    """Returns the part of Docker's host config that gives the container its GPUs."""
     if wiring.method == "mounts":
         return pruned({"devices": device_texts(wiring)})
     if wiring.method == "cdi":

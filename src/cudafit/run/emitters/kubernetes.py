@@ -15,7 +15,10 @@ _CLAIM = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?")
 
 
 def document(plan: RunPlan, request: Request) -> str:
-    """JSON, which kubectl takes as it does YAML."""
+    """Returns the plan as a Pod's or Job's manifest.
+
+    It is JSON, which kubectl takes as it does YAML.
+    """
     name = short_name(plan.image)
     choices = [{"matchExpressions": list(map(_expression, terms))} for terms in plan.affinity]
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": choices}}
@@ -27,7 +30,7 @@ def document(plan: RunPlan, request: Request) -> str:
             {"key": key, "operator": "Exists", "effect": "NoSchedule"}
             for key in dict.fromkeys((_GPU, plan.gpu_resource or _GPU))
         ],
-        "affinity": choices and {"nodeAffinity": required},
+        "affinity": {"nodeAffinity": required} if choices else None,
     }
     manifest = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": pruned(pod)}
     if request.job:
@@ -60,6 +63,7 @@ def _container(name: str, plan: RunPlan, request: Request) -> dict[str, Any]:
 
 
 def _variable(name: str, secret: str, request: Request) -> dict[str, Any]:
+    """Returns a variable's entry: its value or, for a secret one, a reference to the Secret."""
     if name in request.secrets:
         return {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": name}}}
     return {"name": name, "value": request.values[name]}
@@ -81,13 +85,14 @@ def _volume(number: int, volume: Mount) -> dict[str, Any]:
 
 
 def _ports(port: Port) -> Iterator[dict[str, Any]]:
+    """Yields an entry for each port of a published range."""
     if len(port.outside) > len(port.inside):
         raise CannotRunError(f"-p {port.text}: Kubernetes does not choose from a range")
     for position, number in enumerate(port.inside):
-        outside = (
-            {"hostPort": port.outside[position], "hostIP": port.address} if port.outside else {}
-        )
-        yield pruned({"containerPort": number, "protocol": port.protocol.upper(), **outside})
+        entry = {"containerPort": number, "protocol": port.protocol.upper()}
+        if port.outside:
+            entry |= {"hostPort": port.outside[position], "hostIP": port.address}
+        yield pruned(entry)
 
 
 def _expression(term: Term) -> dict[str, Any]:

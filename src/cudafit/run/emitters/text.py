@@ -11,11 +11,13 @@ _PLAIN_KEY = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z_][\w-]*",
 
 
 def as_json(value: object, indent: int | None = 2) -> str:
+    """Returns JSON that is also valid YAML."""
     text = json.dumps(value, indent=indent, ensure_ascii=False)
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def as_yaml(mapping: dict[str, Any]) -> str:
+    """Returns a mapping as YAML, with every scalar written as JSON."""
     return "".join(f"{line}\n" for line in _lines(mapping))
 
 
@@ -34,11 +36,12 @@ def _lines(mapping: dict[str, Any]) -> Iterator[str]:
 
 
 def pruned(mapping: dict[str, Any]) -> dict[str, Any]:
+    """Returns the mapping without its empty or false values."""
     return {key: value for key, value in mapping.items() if value}
 
 
 def each_text(value: Any, change: Callable[[str], str]) -> Any:
-    """Changes every string but the keys."""
+    """Returns a copy of nested data with `change` applied to every string but the keys."""
     if isinstance(value, dict):
         return {key: each_text(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -47,6 +50,6 @@ def each_text(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def short_name(image: str) -> str:
-    """A name for a service or a Pod."""
+    """Returns a name for a service or a Pod, made from the image's."""
     last = re.split("[:@]", image.rpartition("/")[2])[0]
     return re.sub(r"[^a-z0-9]+", "-", last.lower())[:50].strip("-") or "app"

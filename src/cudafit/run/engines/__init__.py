@@ -1,1 +1,1 @@
-"""Each turns a plan into one engine's command line."""
+"""Engines, each of which turns a plan into one program's command line."""

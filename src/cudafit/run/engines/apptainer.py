@@ -9,6 +9,7 @@ _ISOLATED = ("--containall", "--no-eval", "--no-umask", "--writable-tmpfs")
 
 
 def launch(plan: RunPlan, request: Request) -> Launch:
+    """Returns the command line and variables that start the plan in Apptainer."""
     command = plan.whole_command(request.command)
     if not (command or plan.is_sif):
         raise CannotRunError(f"{request.image} names no command; give one after --")
@@ -36,4 +37,5 @@ def launch(plan: RunPlan, request: Request) -> Launch:
 
 
 def _is_passable(name: str) -> bool:
+    """Whether Apptainer sets a variable of this name."""
     return name.isascii() and name.isidentifier() and name != "HOME"

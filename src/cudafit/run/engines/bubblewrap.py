@@ -9,7 +9,7 @@ from posixpath import basename, dirname, join
 
 from cudafit.model.image import DEFAULT_PATH
 from cudafit.run.launch import Launch
-from cudafit.run.paths import landing, on_disk
+from cudafit.run.paths import on_disk, resolve_inside
 from cudafit.run.plan import CannotRunError, Mount, RunPlan
 from cudafit.run.request import Request
 
@@ -26,14 +26,17 @@ _NOT_STARTED, _NOT_EXECUTABLE, _NOT_FOUND = 125, 126, 127
 
 
 def launch(plan: RunPlan, request: Request) -> Launch:
+    """Returns the command line that starts the plan in bubblewrap."""
     if not (command := plan.whole_command(request.command)):
         raise CannotRunError(f"{request.image} names no command; give one after --")
     root, wiring = plan.image, plan.wiring
     folder = request.working_folder or plan.working_folder
     machine = [Mount(path, path) for path in _OF_THE_MACHINE if os.path.exists(path)]
     volumes = sorted(request.volumes, key=lambda volume: volume.destination.count("/"))
-    mounts = [(m, _point(root, m.destination)) for m in (*machine, *wiring.files, *volumes)]
-    proc, dev, scratch, work = (_point(root, path) for path in ("/proc", "/dev", "/tmp", folder))
+    mounts = [(m, _mount_point(root, m.destination)) for m in (*machine, *wiring.files, *volumes)]
+    proc, dev, scratch, work = (
+        _mount_point(root, path) for path in ("/proc", "/dev", "/tmp", folder)
+    )
     words = [_program(), *_isolation()]
     if plan.has_overlay:
         words += ["--overlay-src", root, "--tmp-overlay", "/"]
@@ -41,7 +44,7 @@ def launch(plan: RunPlan, request: Request) -> Launch:
         points = [proc, dev, scratch, work, *(point for _, point in mounts)]
         words += _read_only(root, "/", [p for p in points if not os.path.lexists(root + p)])
         home = _variables(plan, request)["HOME"] or "/root"
-        fresh = (_point(root, path) for path in ("/tmp", "/var/tmp", home))
+        fresh = (_mount_point(root, path) for path in ("/tmp", "/var/tmp", home))
         words += [word for path in fresh if _is_unused(root + path) for word in ("--tmpfs", path)]
     words += ["--proc", proc, "--dev", dev, "--dir", scratch]
     for device in wiring.devices:
@@ -49,11 +52,16 @@ def launch(plan: RunPlan, request: Request) -> Launch:
     for mount, point in mounts:
         words += ["--ro-bind" if mount.read_only else "--bind", mount.source, point]
     for path, real in wiring.links:
-        words += ["--symlink", basename(real), join(_point(root, dirname(path)), basename(path))]
+        words += [
+            "--symlink",
+            basename(real),
+            join(_mount_point(root, dirname(path)), basename(path)),
+        ]
     words += ["--dir", work, "--chdir", folder]
     variables = _variables(plan, request)
     for name, value in variables.items():
-        words += ["--setenv", name, value] if value is not None else []
+        if value is not None:
+            words += ["--setenv", name, value]
     return Launch(
         [*words, *request.engine_arguments, "--", *command],
         borrowed={name: name for name, value in variables.items() if value is None},
@@ -61,11 +69,15 @@ def launch(plan: RunPlan, request: Request) -> Launch:
     )
 
 
-def _point(root: str, path: str) -> str:
-    """Bubblewrap would follow links from outside the root: the image's, and those in /proc."""
-    point = landing(root, path)
+def _mount_point(root: str, path: str) -> str:
+    """Returns the mount point for a path in the container, with the image's links followed.
+
+    Bubblewrap would follow them from outside the root. For the same reason, a path in /proc or
+    below a link of /dev raises CannotRunError.
+    """
+    point = resolve_inside(root, path)
     for special in ("/proc", "/dev"):
-        is_inside = point.startswith(landing(root, special).rstrip("/") + "/")
+        is_inside = point.startswith(resolve_inside(root, special).rstrip("/") + "/")
         if is_inside and (special == "/proc" or not re.fullmatch(_PLAIN_IN_DEV, point)):
             raise CannotRunError(f"bubblewrap cannot make {path!r}, which lies in {special}")
     return point
@@ -76,12 +88,14 @@ def _program() -> str:
 
 
 def _variables(plan: RunPlan, request: Request) -> dict[str, str | None]:
+    """Returns the container's variables. None takes the value from this shell."""
     terminal = {"TERM": None} if os.isatty(1) and "TERM" in os.environ else {}
     own = {name: value for name, value in plan.variables.items() if name}
     return {**_DEFAULTS, **terminal, **own, **dict(request.variables), **plan.wiring.variables}
 
 
 def _isolation() -> Iterator[str]:
+    """Yields the flags for namespaces, the user and capabilities."""
     yield from ("--unshare-pid", "--unshare-ipc", "--unshare-uts")
     if os.getuid():
         yield from ("--unshare-user", "--uid", "0", "--gid", "0")
@@ -94,7 +108,10 @@ def _isolation() -> Iterator[str]:
 
 
 def _read_only(root: str, folder: str, missing: Sequence[str]) -> Iterator[str]:
-    """Mounts a folder's contents one by one, so that mount points can be made beside them."""
+    """Yields the flags that mount a folder's contents read-only, one by one.
+
+    That way the `missing` mount points can be made beside them.
+    """
     for entry in sorted(os.scandir(root + folder), key=lambda entry: entry.name):
         path = join(folder, entry.name)
         if entry.is_symlink():
@@ -106,13 +123,16 @@ def _read_only(root: str, folder: str, missing: Sequence[str]) -> Iterator[str]:
 
 
 def _is_unused(folder: str) -> bool:
-    """It holds nothing but a shell's start-up files."""
+    """Whether a folder holds nothing but a shell's start-up files."""
     is_readable = os.path.isdir(folder) and os.access(folder, os.R_OK)
     return is_readable and set(os.listdir(folder)) <= {".bashrc", ".profile"}
 
 
 def can_overlay(root: str) -> bool:
-    """That takes bubblewrap 0.11, Linux 5.11, and a file system that can lie below an overlay."""
+    """Whether bubblewrap can lay a throwaway layer over this root, as a trial run shows.
+
+    That takes bubblewrap 0.11, Linux 5.11, and a file system that can lie below an overlay.
+    """
     trial = ["--ro-bind", "/", "/", "--overlay-src", root, "--tmp-overlay", "/tmp", "true"]
     try:
         done = subprocess.run([_program(), *trial], stdin=subprocess.DEVNULL, capture_output=True)
@@ -122,13 +142,12 @@ def can_overlay(root: str) -> bool:
 
 
 def status_of_failed_start(plan: RunPlan, request: Request) -> int:
-    """As `docker run` tells the causes apart."""
+    """Returns the exit status for a command that did not start, as `docker run` would give it."""
     program = plan.whole_command(request.command)[0]
     path = _variables(plan, request)["PATH"] or os.environ.get("PATH", "")
     folder = request.working_folder or plan.working_folder
-    inside = [
-        join(folder, entry, program) for entry in ([""] if "/" in program else path.split(":"))
-    ]
+    entries = [""] if "/" in program else path.split(":")
+    inside = [join(folder, entry, program) for entry in entries]
     found = [file for each in inside if os.path.exists(file := _outside(plan, request, each))]
     if not found:
         return _NOT_FOUND
@@ -137,6 +156,7 @@ def status_of_failed_start(plan: RunPlan, request: Request) -> int:
 
 
 def _outside(plan: RunPlan, request: Request, path: str) -> str:
+    """Returns where a path of the container lies on disk."""
     for mount in (*request.volumes, *plan.wiring.files):
         if f"{path}/".startswith(f"{mount.destination}/"):
             return mount.source + path.removeprefix(mount.destination)

@@ -8,6 +8,7 @@ from cudafit.run.request import Request
 
 
 def launch(plan: RunPlan, request: Request) -> Launch:
+    """Returns the `docker run` or `podman run` command line for the plan."""
     words = [plan.engine, "run", "--rm", "--interactive"]
     if has_terminal():
         words.append("--tty")
@@ -21,12 +22,19 @@ def launch(plan: RunPlan, request: Request) -> Launch:
 
 
 def variables_of(wiring: Wiring) -> dict[str, str]:
-    """With NVIDIA's runtime as the default, a CUDA image would get all GPUs and two drivers."""
-    is_supplied = wiring.method in ("mounts", "cdi")
-    return wiring.variables | ({"NVIDIA_VISIBLE_DEVICES": "void"} if is_supplied else {})
+    """Returns the variables that the wiring sets in the container.
+
+    Mounts and CDI turn off NVIDIA's runtime: as the default, it would give a CUDA image all GPUs
+    and a second driver.
+    """
+    variables = dict(wiring.variables)
+    if wiring.method in ("mounts", "cdi"):
+        variables["NVIDIA_VISIBLE_DEVICES"] = "void"
+    return variables
 
 
 def flags(wiring: Wiring, request: Request) -> Iterator[str]:
+    """Yields the flags for the GPUs, mounts, ports and working folder."""
     if wiring.runtime:
         yield from ("--runtime", wiring.runtime)
     if wiring.method == "gpus":
@@ -43,7 +51,10 @@ def flags(wiring: Wiring, request: Request) -> Iterator[str]:
 
 
 def device_texts(wiring: Wiring) -> list[str]:
-    """CUDA writes to its devices. They get no right to make others."""
+    """Returns the values for --device.
+
+    They allow reading and writing, which CUDA needs, but not making other devices.
+    """
     if wiring.method == "cdi":
         return wiring.cdi_names
     if odd := [device.source for device in wiring.devices if ":" in device.source]:
@@ -52,6 +63,7 @@ def device_texts(wiring: Wiring) -> list[str]:
 
 
 def _mount(mount: Mount) -> tuple[str, str]:
+    """Returns the flag and value for a mount: --mount where that can express it, else --volume."""
     if fits_csv(mount.source, mount.destination) and not mount.options:
         kind = "volume" if mount.is_named else "bind"
         fields = (f"type={kind}", f"source={mount.source}", f"target={mount.destination}")
@@ -61,6 +73,7 @@ def _mount(mount: Mount) -> tuple[str, str]:
 
 
 def volume_text(mount: Mount) -> str:
+    """Returns a mount as --volume takes it."""
     if ":" in mount.source:
         raise CannotRunError(f"{mount.source!r}: this mount cannot have a colon in its path")
     options = ",".join(["ro" if mount.read_only else "rw", *mount.options])

@@ -16,7 +16,10 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def supervise(launch: Launch) -> int | None:
-    """The command's exit status, as a shell gives it. None if it never started."""
+    """Runs bubblewrap, and returns the command's exit status as a shell gives it.
+
+    Returns None if the command never started.
+    """
     at_terminal = os.isatty(0)
     if at_terminal:
         _adopt_orphans()
@@ -47,6 +50,8 @@ def supervise(launch: Launch) -> int | None:
 
 
 class _Sandbox:
+    """A running bubblewrap sandbox, to whose command signals are passed."""
+
     def __init__(self, at_terminal: bool) -> None:
         self._at_terminal = at_terminal
         self.init = 0
@@ -55,32 +60,34 @@ class _Sandbox:
         """A signal that came while there was no command to take it."""
 
     def note_start(self, line: bytes) -> None:
+        """Takes the first process from bubblewrap's status line, and ends it if signalled."""
         self.init = int(found[1]) if (found := re.search(rb'"child-pid": *(\d+)', line)) else 0
         if self.early:
             self.end()
 
     def forward(self, number: int, _: FrameType | None) -> None:
-        if not (command := self._command()):
+        """Passes a signal to the command, or ends the sandbox if there is no command yet."""
+        if not (command := self._command_pid()):
             self.early = number
             self.end()
-        elif not (signal.Signals(number).name in _FROM_KEYBOARD and self._has_keyboard()):
+        elif not (signal.Signals(number).name in _FROM_KEYBOARD and self._is_in_foreground()):
             with suppress(ProcessLookupError):
                 os.kill(command, number)
 
     def end(self) -> None:
-        """Whatever the command left running goes with the first process."""
+        """Kills the sandbox's first process, and with it whatever the command left running."""
         if self.init:
             with suppress(ProcessLookupError):
                 os.kill(self.init, signal.SIGKILL)
 
-    def _has_keyboard(self) -> bool:
-        """Then the terminal has sent Ctrl-C to the command too."""
+    def _is_in_foreground(self) -> bool:
+        """Whether this is the terminal's foreground job, so the command got Ctrl-C too."""
         with suppress(OSError):
             return self._at_terminal and os.tcgetpgrp(0) == os.getpgrp()
         return False
 
-    def _command(self) -> int | None:
-        """The second process of the sandbox's namespace."""
+    def _command_pid(self) -> int | None:
+        """Returns the command's process id, the second of the sandbox's namespace, or None."""
         if self.init:
             for pid in filter(str.isdigit, os.listdir("/proc")):
                 with suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
@@ -91,7 +98,10 @@ class _Sandbox:
 
 
 def _adopt_orphans() -> None:
-    """Ctrl-C ends bubblewrap; the sandbox then becomes this process's child, with its status."""
+    """Makes this process the parent of its orphaned descendants.
+
+    Ctrl-C ends bubblewrap, and the sandbox's status can then still be read.
+    """
     import ctypes
 
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
