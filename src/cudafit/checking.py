@@ -13,7 +13,7 @@ from cudafit.cures.proposals import propose
 from cudafit.facts.causes import causes, has_trait
 from cudafit.facts.cuda import toolkits_for
 from cudafit.facts.frameworks import framework_of
-from cudafit.host.choose import running, set_aside_gpuless
+from cudafit.host.choose import split_off_cpu_nodes, with_os
 from cudafit.index.urls import redacted
 from cudafit.inputs.classify import Name, as_installs
 from cudafit.inputs.opening import (
@@ -38,10 +38,10 @@ from cudafit.rules.case import Judgement, driver_cuda
 from cudafit.rules.declared import as_declared
 from cudafit.rules.gpu.use import package_uses_cuda
 from cudafit.rules.judge import judge
-from cudafit.rules.libraries.links import is_on
-from cudafit.rules.live import compare, surprises
+from cudafit.rules.libraries.links import is_same_machine
+from cudafit.rules.live import compare, unpredicted_failures
 from cudafit.rules.matrix import gpu_matrix, runs_on
-from cudafit.rules.suppression import settled
+from cudafit.rules.suppression import remaining_faults
 
 Accepted = frozenset[tuple[str, str]]
 
@@ -111,7 +111,7 @@ def check_artifacts(
     for the system that it is built for.
     """
     accepted = parse_ignored(ignore)
-    targets, gpuless = set_aside_gpuless(targets)
+    targets, gpuless = split_off_cpu_nodes(targets)
     systems = [TargetSystem(t.arch, t.glibc, _newest_cuda(t), t.os) for t in targets]
     pairs = [
         (opened[system], as_built_for(opened[system], target) if os_is_open else target)
@@ -129,7 +129,7 @@ def as_built_for(artifact: Artifact, target: Target) -> Target:
     """Returns the target under the system that the artifact's binaries are for."""
     files = (file for package in artifact.packages for file in package.files)
     has_binaries = any(file.binary.arch for file in files)
-    return running(target, artifact.os) if has_binaries or artifact.installed else target
+    return with_os(target, artifact.os) if has_binaries or artifact.installed else target
 
 
 def _guarded(assessments: Sequence[Assessment]) -> Iterator[Assessment]:
@@ -180,18 +180,24 @@ def assess(
     """Runs the rules on one artifact and one target. `accepted` are the faults to ignore."""
     # On Windows, containers run under WSL2.
     if artifact.os == "linux" and (artifact.image or artifact.project):
-        target = running(target, "linux") if target.os == "windows" else target
+        target = with_os(target, "linux") if target.os == "windows" else target
     judgement = judge(artifact, target)
     if artifact.project:
         judgement = as_declared(judgement, artifact, artifact.project, target)
     found = [*judgement.faults, *_about_the_whole(artifact, target, judgement)]
-    trials = _try_live(artifact, target, settled(judgement._replace(faults=found))) if live else []
-    found += surprises(trials)
+    trials = (
+        _try_live(artifact, target, remaining_faults(judgement._replace(faults=found)))
+        if live
+        else []
+    )
+    found += unpredicted_failures(trials)
     if build:
         # Compiling needs no GPU.
         found = [fault for fault in found if fault.cause not in ("no-gpu", "no-gpu-code")]
         found += _judge_compilers(artifact, target)
-    faults = settled(judgement._replace(faults=found), lambda fault: _is_accepted(fault, accepted))
+    faults = remaining_faults(
+        judgement._replace(faults=found), lambda fault: _is_accepted(fault, accepted)
+    )
     return Assessment(artifact, target, judgement, faults, trials)
 
 
@@ -242,7 +248,7 @@ def _try_live(artifact: Artifact, target: Target, faults: list[Fault]) -> list[T
         is_chosen = (has_framework or is_native) and not is_required
         return bool(package.framework or package_uses_cuda(package) or is_chosen)
 
-    probe = target.probe if is_on(artifact, target) else None
+    probe = target.probe if is_same_machine(artifact, target) else None
     is_here = artifact.installed and artifact.host and artifact.python
     if not is_here or (artifact.os == "windows") != (os.name == "nt"):
         raise CudafitError(f"{artifact.name}: --live needs an environment of this machine")

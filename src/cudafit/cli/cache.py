@@ -24,7 +24,7 @@ def command(action: str) -> int:
     from cudafit.files import cache
     from cudafit.model.errors import CudafitError
     from cudafit.model.text import counted, listing, printable
-    from cudafit.run.roots import most_bytes, roots, roots_folder
+    from cudafit.run.roots import max_bytes, roots, roots_folder
 
     def amount(entries: list[cache.CacheEntry]) -> str:
         size = sum(entry.size for entry in entries) / (1 << 20)
@@ -51,7 +51,7 @@ def command(action: str) -> int:
         if alike := [entry for entry in entries if _KINDS.get(entry.kind, "other") == title]:
             print_line(f"  {title:<22} {amount(alike)}")
     if count := len(roots()):
-        images, most = counted(count, "unpacked image"), most_bytes() / (1 << 30)
+        images, most = counted(count, "unpacked image"), max_bytes() / (1 << 30)
         print_line(f"{printable(str(roots_folder()))}: {images}, of at most {most:g} GiB")
     if built:
         print_line(f"{store}: {total}, no limit")

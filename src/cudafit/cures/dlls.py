@@ -14,7 +14,7 @@ from cudafit.model.faults import NeedsLibrary
 from cudafit.model.paths import windows_path
 from cudafit.model.remedies import Call, Remedy, SetVariable, in_environment, on_host
 from cudafit.model.versions import dotted
-from cudafit.rules.libraries.links import other_copies, undo
+from cudafit.rules.libraries.links import other_copies, remedy_for_variable
 
 _WINGET = Call(("winget", "install", "--exact", "--id", "Microsoft.VCRedist.2015+.x64"))
 
@@ -80,7 +80,7 @@ def _cpp_runtime(situation: Situation) -> Iterator[Remedy]:
 def _for_wrong_copy(situation: Situation, link: Resolved) -> Iterator[Remedy]:
     owner, is_runtime = situation.named(link.owner), is_visual_cpp(link.soname)
     is_stray = link.place.kind is not PlaceKind.SYSTEM and not (owner and owner.version)
-    if undone := undo(situation.artifact, link):
+    if undone := remedy_for_variable(situation.artifact, link):
         yield undone
     elif is_stray and (is_runtime or any(other_copies(situation.artifact, link.soname))):
         yield Remedy(f"Rename {windows_path(link.path)}, so that another copy is found")

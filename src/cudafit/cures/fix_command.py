@@ -8,7 +8,7 @@ from cudafit.model.artifact import Artifact
 from cudafit.model.faults import Fault, is_blocking
 from cudafit.model.remedies import Call, Install, Remedy, Remove, in_shell
 from cudafit.model.target import Target
-from cudafit.rules.libraries.links import undo
+from cudafit.rules.libraries.links import remedy_for_variable
 
 
 def with_fix_first(fault: Fault, target: Target, artifact: Artifact) -> tuple[Remedy, ...]:
@@ -18,7 +18,7 @@ def with_fix_first(fault: Fault, target: Target, artifact: Artifact) -> tuple[Re
     if not (is_an_environment and fault.package and is_mendable(fault)):
         return own
     link = Situation(fault.behind or fault, target, artifact).wrong_copy
-    is_a_variables_fault = link and undo(artifact, link)
+    is_a_variables_fault = link and remedy_for_variable(artifact, link)
     if is_a_variables_fault or not any(changes_packages(r) or _searches(r) for r in own):
         return own
     is_this_machine = target.probe and (target.probe.state or not target.driver)

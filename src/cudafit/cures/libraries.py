@@ -25,7 +25,7 @@ from cudafit.model.remedies import (
 from cudafit.model.symbols import not_exported
 from cudafit.model.text import listing
 from cudafit.model.versions import dotted, leading_version
-from cudafit.rules.libraries.links import is_cudnn_part, other_copies, undo
+from cudafit.rules.libraries.links import is_cudnn_part, other_copies, remedy_for_variable
 
 _MAX_WAYS = 4
 
@@ -95,7 +95,7 @@ def _for_stub(situation: Situation, need: NeedsLibrary, link: Resolved) -> Itera
     removal = [Call(("rm", link.path), is_roots)]
     if link.is_the_systems:
         removal.append(Call(("ldconfig",), True))
-    yield undo(situation.artifact, link) or in_environment(
+    yield remedy_for_variable(situation.artifact, link) or in_environment(
         "Remove the stub", *removal, needs_root=is_roots
     )
     if not (comes_with_driver(link.soname) or any(other_copies(situation.artifact, link.soname))):
@@ -106,7 +106,7 @@ def _for_wrong_copy(situation: Situation, need: NeedsLibrary, link: Resolved) ->
     copies = other_copies(situation.artifact, link.soname, link.location)
     good = next((copy for copy in copies if _would_do(copy, need)), None)
     owner = situation.named(link.owner)
-    if undone := undo(situation.artifact, link):
+    if undone := remedy_for_variable(situation.artifact, link):
         yield undone
     elif good and link.is_the_systems:
         yield in_environment(f"Put {good.owner}'s copy first", search_first(dirname(good.location)))

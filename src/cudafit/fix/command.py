@@ -30,7 +30,7 @@ from cudafit.model.target import Target
 from cudafit.model.text import counted, listing, normalised
 from cudafit.packages.environment import environment_folder
 from cudafit.packages.windows_python import is_windows_environment
-from cudafit.rules.live import surprises
+from cudafit.rules.live import unpredicted_failures
 from cudafit.solve.budget import Narrator, limited, next_step
 from cudafit.solve.evaluation import Outcome
 from cudafit.solve.inventory import Inventory
@@ -145,7 +145,7 @@ def _recovery(stopped: JournalEntry, start: Outcome, refusal: str) -> Repair:
 def _applied(repair: Repair, plan: Plan, left: Outcome, trials: tuple[Trial, ...]) -> Repair:
     """Returns the report of a plan that was carried out, with what its real imports showed."""
     failed = [replace(t, agrees=False) for t in trials if t.is_conclusive and not t.passed]
-    seen = left.assessments[0]._replace(faults=[*surprises(failed), *left.all_faults])
+    seen = left.assessments[0]._replace(faults=[*unpredicted_failures(failed), *left.all_faults])
     return replace(
         repair,
         verdict=verdict_of(seen.faults),

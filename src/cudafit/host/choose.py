@@ -33,7 +33,7 @@ def choose_targets(
     for file in files:
         targets += [completed(file)] if isinstance(file, Target) else _read(file)
     if not all_nodes:
-        targets = set_aside_gpuless(targets)[0]
+        targets = split_off_cpu_nodes(targets)[0]
     if not targets:
         from cudafit.host.probe import probe_machine
 
@@ -49,11 +49,11 @@ def choose_targets(
             raise CudafitError(f"the system is linux or windows, not {system!r}")
         if named == "windows" and glibc is not None:
             raise CudafitError("--glibc does not go with --os windows, which has no glibc")
-        targets = [running(target, named) for target in targets]
+        targets = [with_os(target, named) for target in targets]
     return _with_distinct_names(targets)
 
 
-def running(target: Target, system: Os) -> Target:
+def with_os(target: Target, system: Os) -> Target:
     """Returns the target with the same GPU and driver under another system.
 
     WSL2 and the Windows around it are such a pair.
@@ -63,7 +63,7 @@ def running(target: Target, system: Os) -> Target:
     return replace(target, os=system, glibc=None if system == "windows" else target.glibc)
 
 
-def set_aside_gpuless(targets: Sequence[Target]) -> tuple[list[Target], tuple[str, ...]]:
+def split_off_cpu_nodes(targets: Sequence[Target]) -> tuple[list[Target], tuple[str, ...]]:
     """Returns the targets to judge, and the names of the cluster's nodes that have no GPU.
 
     If no target would be left, none is set aside.

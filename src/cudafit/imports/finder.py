@@ -6,6 +6,7 @@ from functools import cached_property
 from posixpath import join, normpath
 from typing import NamedTuple
 
+from cudafit.model.paths import tree_path
 from cudafit.packages.environment import editable_folders
 from cudafit.packages.site import Site
 
@@ -97,7 +98,9 @@ class Finder:
     def _initial_path(self) -> Iterator[str]:
         """Yields the folders that `sys.path` holds once Python has started."""
         site = self._site
-        listed = site.search.variables.get("PYTHONPATH", "").split(":")
+        value = site.search.variables.get("PYTHONPATH", "")
+        is_windows = site.search.os == "windows"
+        listed = map(tree_path, value.split(";")) if is_windows else value.split(":")
         yield from (folder for folder in listed if folder.startswith("/"))
         for folder in site.site_folders:
             yield folder

@@ -24,7 +24,7 @@ Tool = Literal["cc", "python-headers", "nvcc", "ptxas", "libdevice"]
 PackageKind = Literal["python", "deb", "conda", "files"]
 
 
-def lesser(*roles: Role) -> Role:
+def lesser_role(*roles: Role) -> Role:
     return max(roles, key=ROLES.index)
 
 

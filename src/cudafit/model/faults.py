@@ -162,11 +162,11 @@ class Premise(NamedTuple):
     """NVIDIA's libraries that no package brings."""
 
 
-def blamed(files: Iterable[File]) -> tuple[Culprit, ...]:
+def culprits(files: Iterable[File]) -> tuple[Culprit, ...]:
     return tuple(Culprit(file.location, file.owner) for file in files)
 
 
-def doubted(fault: Fault, why: str) -> Fault:
+def as_undecided(fault: Fault, why: str) -> Fault:
     if fault.severity != "error" or not fault.package:
         return fault
     return replace(fault, severity="undecided", evidence=(*fault.evidence, why), in_doubt=True)

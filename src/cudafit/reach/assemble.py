@@ -15,7 +15,7 @@ from cudafit.facts.project import is_nvidia_library
 from cudafit.files.overlay import disk_below
 from cudafit.loader.process import Process
 from cudafit.loader.windows import WindowsSearch
-from cudafit.model.artifact import ROLES, Artifact, File, Package, lesser
+from cudafit.model.artifact import ROLES, Artifact, File, Package, lesser_role
 from cudafit.model.binary import Binary, CodeGroup
 from cudafit.model.imports import ImportFailure
 from cudafit.packages.environment import has_stopped_fix
@@ -209,14 +209,14 @@ def _package(
     imports: DryImports,
 ) -> Package:
     serves = _serves(site, contents.name) if contents.framework else ""
-    if not serves and (parent := dependencies.aside_of(contents)):
+    if not serves and (parent := dependencies.optional_for(contents)):
         serves = f"what {parent} does through {contents.name}"
-    limit = lesser(contents.limit, "optional" if serves else "essential")
+    limit = lesser_role(contents.limit, "optional" if serves else "essential")
     files = [
         replace(
             file,
-            role=lesser(file.role, limit),
-            gpu_role=lesser(file.gpu_role, limit),
+            role=lesser_role(file.role, limit),
+            gpu_role=lesser_role(file.gpu_role, limit),
             feature=serves or file.feature,
         )
         for file in (reach.files.values() if reach else ())

@@ -21,7 +21,7 @@ class Dependencies:
         self._packages = {p.name: p for p in site.packages if p.kind == "python"}
         self._aside: dict[str, str] = {}
 
-    def aside_of(self, package: Distribution) -> str:
+    def optional_for(self, package: Distribution) -> str:
         """Returns the name of a package that this one is aside to; empty if it is needed."""
         # Wrappers import their framework late, and it is their way to the GPU all the same.
         row = package.framework

@@ -266,10 +266,12 @@ class EntryPoints:
 
     def _reaches_gpu(self, path: str) -> bool:
         """Whether the file, or any that it links in the site, touches the GPU."""
+        if self._opens_others(path):
+            return True
         paths = [path]
         for member in paths:
             binary = self._site.owners[member].binaries[member]
-            if touches_gpu(binary) or self._opens_others(path):
+            if touches_gpu(binary):
                 return True
             for name in binary.linkage.needed:
                 paths += [p for p in self._site.by_soname.get(name, ()) if p not in paths]

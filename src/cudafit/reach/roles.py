@@ -25,7 +25,16 @@ from cudafit.facts.project import is_nvidia_library
 from cudafit.facts.project_records import Framework
 from cudafit.loader.process import Process
 from cudafit.loader.search import Found, Loaded, Miss
-from cudafit.model.artifact import ROLES, Absent, File, Place, PlaceKind, Resolved, Role, lesser
+from cudafit.model.artifact import (
+    ROLES,
+    Absent,
+    File,
+    Place,
+    PlaceKind,
+    Resolved,
+    Role,
+    lesser_role,
+)
 from cudafit.model.versions import leading_version, parse_version
 from cudafit.packages.site import Distribution, Site
 from cudafit.reach.entry_points import EntryPoints, Start
@@ -99,7 +108,7 @@ class Reach:
             place = Place(PlaceKind.PATH, dirname(start.path))
             loaded = Loaded(Found(start.path, start.path, binary, place), None)
         if not (start.plugin and self._lacks_foreign_library(loaded)):
-            self._visit(loaded, start, lesser(start.role, start.gpu_limit), process)
+            self._visit(loaded, start, lesser_role(start.role, start.gpu_limit), process)
         return loaded
 
     def _new_process(self, path: str) -> Process:
@@ -223,7 +232,7 @@ class Reach:
         if library.seldom:
             return start, "unreached"
         if library.feature:
-            return start._replace(feature=library.feature), lesser(gpu_role, "optional")
+            return start._replace(feature=library.feature), lesser_role(gpu_role, "optional")
         return start, gpu_role
 
     @cached_property
@@ -286,7 +295,7 @@ class Reach:
             if isinstance(result, Loaded) and stem.lstrip("?") in library.spare:
                 yield result, start, "unreached"
             elif isinstance(result, Loaded):
-                yield result, start, lesser(gpu_role, "optional") if is_extra else gpu_role
+                yield result, start, lesser_role(gpu_role, "optional") if is_extra else gpu_role
             elif not is_extra:
                 self._note_absent(loaded, name, result, start, linked=False)
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cudafit.facts.causes import has_trait
 from cudafit.facts.libraries import whole_library_of
 from cudafit.model.artifact import Artifact, Package
-from cudafit.model.faults import Fault, NeedsLibrary, NeedsWorkingImport, Premise, doubted
+from cudafit.model.faults import Fault, NeedsLibrary, NeedsWorkingImport, Premise, as_undecided
 from cudafit.model.findings import Severity
 from cudafit.model.project import Gap, Line, Project, Service
 from cudafit.model.remedies import Remedy
@@ -42,7 +42,7 @@ def as_declared(
             is_likely_there = gap.uncertainty != "libraries" or gap.pin
             if (fault.cause, fault.severity) == ("missing-library", "warning") and is_likely_there:
                 continue
-            fault = doubted(fault, f"what was not read at {gap.line} may change this")
+            fault = as_undecided(fault, f"what was not read at {gap.line} may change this")
         faults.append(replace(fault, origin=origin_of(fault.package, artifact, project)))
     for gap in project.gaps:
         is_settled = (

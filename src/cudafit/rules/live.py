@@ -54,7 +54,7 @@ def _compared_import(trial: Trial, faults: Sequence[Fault]) -> Trial:
     return replace(trial, agrees=trial.passed != is_doomed)
 
 
-def surprises(trials: Sequence[Trial]) -> Iterator[Fault]:
+def unpredicted_failures(trials: Sequence[Trial]) -> Iterator[Fault]:
     """Yields a fault for each trial that failed where the files predicted a pass.
 
     The reverse yields nothing: one operation that passes does not outweigh a fault.

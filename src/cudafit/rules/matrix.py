@@ -12,7 +12,7 @@ from cudafit.model.findings import verdict_of
 from cudafit.model.inspection import GpuRow
 from cudafit.model.target import Gpu, Target
 from cudafit.rules.judge import judge_each_gpu
-from cudafit.rules.suppression import settled
+from cudafit.rules.suppression import remaining_faults
 
 _OLDEST_SHOWN = (3, 0)
 
@@ -31,7 +31,7 @@ def gpu_matrix(artifact: Artifact) -> Iterator[GpuRow]:
     for (capability, chip), judgement in zip(shown, judgements, strict=True):
         if not judgement.needs_gpu:
             return
-        faults = settled(judgement)
+        faults = remaining_faults(judgement)
         verdict = verdict_of(faults)
         causes = (f.cause for f in faults if f.severity != "note")
         yield GpuRow(

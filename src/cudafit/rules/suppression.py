@@ -15,7 +15,7 @@ from cudafit.rules.machine.visibility import showing_only
 _NO_DRIVER_ALONE = "A newer driver alone will not help: there is no code for this GPU either."
 
 
-def settled(
+def remaining_faults(
     judgement: Judgement, is_accepted: Callable[[Fault], bool] = lambda fault: False
 ) -> list[Fault]:
     """Returns the faults that stand, the root cause first.

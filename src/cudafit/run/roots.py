@@ -13,7 +13,7 @@ from cudafit.model.errors import CudafitError
 
 LIMIT_VARIABLE = "CUDAFIT_ROOTS_GIB"
 
-_OWN = re.compile(r"[0-9a-f]{40}|\w+\.part")
+_OWN = re.compile(r"[0-9a-f]{40}")
 _held: list[IO[bytes]] = []
 
 
@@ -28,7 +28,7 @@ def roots() -> list[Path]:
     return []
 
 
-def most_bytes() -> int:
+def max_bytes() -> int:
     """Returns the limit on the size of all roots together."""
     text = os.environ.get(LIMIT_VARIABLE) or "50"
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text):
@@ -54,7 +54,7 @@ def clear_roots() -> tuple[int, int]:
 
 def trim_roots() -> None:
     """Removes the roots that were used longest ago, until the rest are within the limit."""
-    room = most_bytes()
+    room = max_bytes()
     for root in sorted(roots(), key=_last_use, reverse=True):
         room -= _size(root)
         if room < 0:

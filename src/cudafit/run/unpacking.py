@@ -15,7 +15,7 @@ from cudafit.files.progress import Advance, reading
 from cudafit.files.staging import scratch_folder
 from cudafit.model.errors import CudafitError
 from cudafit.run.paths import resolve_inside
-from cudafit.run.roots import LIMIT_VARIABLE, keep_in_use, most_bytes, roots_folder, trim_roots
+from cudafit.run.roots import LIMIT_VARIABLE, keep_in_use, max_bytes, roots_folder, trim_roots
 
 # No set-id bits, and the one user who owns it all can read and remove it.
 _FILE_MODES, _OWNER = 0o777, 0o600
@@ -51,7 +51,7 @@ def unpacked(origins: Sequence[ArchiveSource]) -> str:
 
 
 def _unpack(origins: Sequence[ArchiveSource], root: str) -> None:
-    room = most = most_bytes()
+    room = most = max_bytes()
 
     def within_limit(members: Iterable[StreamedMember]) -> Iterator[StreamedMember]:
         nonlocal room

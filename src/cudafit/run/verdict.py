@@ -10,7 +10,7 @@ from cudafit.facts.causes import root_cause_first
 from cudafit.model.artifact import Artifact
 from cudafit.model.faults import (
     Fault,
-    doubted,
+    as_undecided,
 )
 from cudafit.model.findings import Report
 from cudafit.model.image import DriverCopy
@@ -21,7 +21,7 @@ from cudafit.model.remedies import (
 )
 from cudafit.model.target import Target
 from cudafit.rules.image.driver import compat_support, offered
-from cudafit.rules.suppression import settled
+from cudafit.rules.suppression import remaining_faults
 from cudafit.run.plan import Mount
 
 
@@ -45,8 +45,8 @@ def judge_start(
         for position, fault in enumerate(found):
             if volume := covered.get(fault.package or ""):
                 why = f"the volume at {volume} was not read, and may change this"
-                found[position] = doubted(fault, why)
-        faults = settled(seen.judgement._replace(faults=found))
+                found[position] = as_undecided(fault, why)
+        faults = remaining_faults(seen.judgement._replace(faults=found))
         return seen._replace(faults=root_cause_first([*faults, *of_machine]))
 
     report = report_of(as_started(artifacts[target.arch], target) for target in targets)

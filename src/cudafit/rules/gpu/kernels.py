@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from cudafit.facts.cuda import cuda_of_ptx, ptx_of_cuda
 from cudafit.model.arch import Arch
-from cudafit.model.artifact import File, lesser
+from cudafit.model.artifact import File, lesser_role
 from cudafit.model.binary import CodeGroup
 from cudafit.model.faults import (
     Fault,
     NeedsCuda,
     NeedsKernels,
-    blamed,
+    culprits,
 )
 from cudafit.model.findings import Severity
 from cudafit.model.remedies import (
@@ -109,7 +109,7 @@ def _missing(case: GpuCase, severity: Severity, files: list[File]) -> Fault:
         evidence=(*evidence, *(features(files) if severity != "error" else ())),
         details=tuple(names),
         wont_help=_NO_DRIVER_HELPS,
-        files=blamed(files),
+        files=culprits(files),
         need=None if remedies else NeedsKernels(),
         remedies=remedies,
     )
@@ -178,7 +178,7 @@ def ptx_generators(case: GpuCase) -> Iterator[tuple[File, Version]]:
             continue
         for link in file.links:
             if (nvrtc := compilers.get(link.location)) and nvrtc.gpu_role != "unreached":
-                role = lesser(file.gpu_role, nvrtc.gpu_role)
+                role = lesser_role(file.gpu_role, nvrtc.gpu_role)
                 yield replace(file, gpu_role=role), ptx_of_cuda(nvrtc.binary.toolkit)
 
 
@@ -212,7 +212,7 @@ def _ptx_too_new(case: GpuCase, severity: Severity, files: list[File], isa: Vers
             *features(files if severity != "error" else ()),
         ),
         wont_help="Installing a CUDA toolkit will not help: it is the driver that compiles PTX.",
-        files=blamed(files),
+        files=culprits(files),
         need=NeedsCuda(needed or (isa[0] + 4, isa[1]), compiles_ptx=True),
         found=(dotted(cuda),),
     )
@@ -232,7 +232,7 @@ def _jit_only(case: GpuCase, severity: Severity, files: list[File]) -> Fault:
         evidence=("the first start can take minutes, and newer GPU features go unused",)
         if is_felt
         else (),
-        files=blamed(files),
+        files=culprits(files),
         need=NeedsKernels("only") if is_felt and not is_forced else None,
         remedies=(remedy,) if is_felt else (),
     )

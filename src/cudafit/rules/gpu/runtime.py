@@ -14,7 +14,7 @@ from cudafit.model.artifact import File
 from cudafit.model.faults import (
     Fault,
     NeedsCuda,
-    blamed,
+    culprits,
 )
 from cudafit.model.findings import SEVERITIES, Severity
 from cudafit.model.versions import Version, dotted, parse_version
@@ -54,7 +54,9 @@ def judge_runtime(case: GpuCase) -> Iterator[Fault]:
     unmet = [d for d in _runtimes(case) if not driver_starts(target, file_cuda(d.file) or d.cuda)]
     packed = [demand for demand in _compressions(case) if demand.cuda > cuda]
     found = case.by_severity((demand.file for demand in packed), of_kernels=True)
-    found |= case.by_severity(demand.file for demand in unmet)
+    for severity, files in case.by_severity(demand.file for demand in unmet).items():
+        others = (file for file in found.get(severity, ()) if file not in files)
+        found[severity] = [*files, *others]
     # Once the worst is mended, so is the rest.
     if found:
         severity = min(found, key=SEVERITIES.index)
@@ -152,7 +154,7 @@ def _too_old(case: GpuCase, severity: Severity, files: list[File], unmet: list[_
             *features(files if severity != "error" else ()),
         ),
         wont_help="Installing a CUDA toolkit will not help: the toolkit is not the driver.",
-        files=blamed(files),
+        files=culprits(files),
         need=NeedsCuda(enough),
         found=(dotted(driver_cuda(target) or ()),),
     )

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from cudafit.facts.behaviours import behaviours_of, covers
 from cudafit.facts.project_records import KernelChoice
 from cudafit.model.arch import Capability
-from cudafit.model.artifact import File, Package, Role, lesser
+from cudafit.model.artifact import File, Package, Role, lesser_role
 
 
 def selected(package: Package, gpu: Capability | None, newest: Capability | None) -> list[File]:
@@ -46,13 +46,13 @@ def _applied(
         if file.variant in lost or _matches(file, loser, package):
             continue
         if _matches(file, choice.files, package):
-            role: Role = package.limit if holds else lesser(file.role, "optional")
+            role: Role = package.limit if holds else lesser_role(file.role, "optional")
             # What it links matters as much as it does.
             absent = tuple(replace(gap, role=role) if gap.linked else gap for gap in file.absent)
             file = replace(file, role=role, gpu_role=role if holds else "unreached", absent=absent)
         elif holds and file.role == "candidate":
             # Its main path is known now, so the other entry points serve features.
-            file = replace(file, role="optional", gpu_role=lesser(file.gpu_role, "optional"))
+            file = replace(file, role="optional", gpu_role=lesser_role(file.gpu_role, "optional"))
         kept.append(file)
     return kept
 

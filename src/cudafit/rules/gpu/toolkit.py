@@ -14,7 +14,7 @@ from cudafit.model.artifact import File
 from cudafit.model.faults import (
     Fault,
     NeedsKernels,
-    blamed,
+    culprits,
 )
 from cudafit.model.findings import Severity
 from cudafit.model.text import listing
@@ -117,7 +117,7 @@ def _dropped(case: GpuCase, severity: Severity, files: list[File], unseen: list[
         summary=f"{_label(unseen, 0)} no longer supports {case.capability.sm}",
         evidence=(f"from that release: {names}", *features(files if severity != "error" else ())),
         wont_help="A newer driver or toolkit will not help: it takes a build for an older CUDA.",
-        files=blamed(files),
+        files=culprits(files),
         need=NeedsKernels(),
     )
 
@@ -131,7 +131,7 @@ def _refused(case: GpuCase, severity: Severity, files: list[File], unseen: list[
         summary=f"{files[0].name} is of {_label(unseen, -1)}, and refuses to compile for {sm}",
         evidence=features(files if severity != "error" else ()),
         wont_help="A newer driver will not help: a compiler must know the very chip.",
-        files=blamed(files),
+        files=culprits(files),
         need=NeedsKernels(),
     )
 
@@ -150,7 +150,7 @@ def _early(case: GpuCase, severity: Severity, files: list[File], unseen: list[_U
             "they can reach this GPU only through PTX, and whether they do is not in these files",
         ),
         wont_help="A newer toolkit beside it will not help: it is not the one that gets loaded.",
-        files=blamed(files),
+        files=culprits(files),
         need=NeedsKernels("preferred"),
     )
 

@@ -12,7 +12,7 @@ from cudafit.facts.drivers import has_dropped, is_jetson
 from cudafit.model.artifact import Artifact, File, PlaceKind, Resolved
 from cudafit.model.faults import (
     Fault,
-    blamed,
+    culprits,
 )
 from cudafit.model.findings import Severity
 from cudafit.model.image import DriverCopy, Image
@@ -25,7 +25,7 @@ from cudafit.model.remedies import (
 from cudafit.model.target import Target
 from cudafit.model.versions import Version, parse_version
 from cudafit.rules.case import Case
-from cudafit.rules.libraries.links import chain, undo
+from cudafit.rules.libraries.links import chain, remedy_for_variable
 
 _ALWAYS_INJECTED = ("libcuda.so", "libcuda.so.1", "libnvidia-ml.so.1")
 _AFTER_RPATH = (PlaceKind.LIBRARY_PATH, PlaceKind.RUNPATH)
@@ -191,9 +191,10 @@ def judge_winner(winner: Winner, target: Target) -> Iterator[Fault]:
         evidence=tuple(chain(file, link)),
         wont_help="Reinstalling the host's driver will not help: the image's copy is found first.",
         remedies=(
-            undo(case.artifact, link) or in_environment("Remove it from the image", *remove),
+            remedy_for_variable(case.artifact, link)
+            or in_environment("Remove it from the image", *remove),
         ),
-        files=blamed([file]),
+        files=culprits([file]),
         found=(copy.location,),
     )
 

@@ -10,7 +10,7 @@ from cudafit.model.faults import (
     Fault,
     NeedsGlibc,
     Premise,
-    doubted,
+    as_undecided,
 )
 from cudafit.model.image import DriverCopy, Image
 from cudafit.model.remedies import (
@@ -31,7 +31,7 @@ from cudafit.rules.image.driver import (
     winners,
 )
 from cudafit.rules.image.requirements import judge_requirements, judge_variables, open_requirements
-from cudafit.rules.suppression import settled
+from cudafit.rules.suppression import remaining_faults
 
 Judge = Callable[[Artifact, Target], Judgement]
 
@@ -47,7 +47,7 @@ def judge_image(artifact: Artifact, image: Image, target: Target, judge: Judge) 
     faults = judgement.faults
     if idle := image.idle_environment:
         why = f"nothing is seen to start {idle}; if something does, this fails"
-        faults = [doubted(fault, why) for fault in faults]
+        faults = [as_undecided(fault, why) for fault in faults]
     if stub_is_in_doubt(artifact, image):
         faults = [_in_doubt(f) if f.cause == "stub-library" else f for f in faults]
     needs = [premise for premise in judgement.premises if not isinstance(premise.need, NeedsGlibc)]
@@ -87,7 +87,7 @@ def _with_offer(artifact: Artifact, image: Image, target: Target, judge: Judge) 
     if not (copy and plain.needs_gpu and target.gpus):
         return plain
     support = compat_support(copy, target)
-    felt = (fault for fault in settled(plain) if fault.severity != "note")
+    felt = (fault for fault in remaining_faults(plain) if fault.severity != "note")
     is_needed = any(has_trait(fault.cause, "newer-driver-cures") for fault in felt)
     is_left_out = support.holds is False or (image.wiring == "mounts" and not support.holds)
     if is_left_out or not is_needed:
@@ -135,7 +135,7 @@ def _in_doubt(fault: Fault) -> Fault:
         "NVIDIA's legacy hook and `cudafit run --wiring mounts` put the host's library before it; "
         "under CDI it may win"
     )
-    return doubted(fault, doubt)
+    return as_undecided(fault, doubt)
 
 
 def _other_platform(image: Image, target: Target) -> Fault:

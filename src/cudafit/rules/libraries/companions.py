@@ -10,7 +10,7 @@ from cudafit.facts.behaviours import behaviours_of
 from cudafit.facts.frameworks import frameworks
 from cudafit.facts.libraries import split_soname
 from cudafit.model.artifact import File, Package
-from cudafit.model.faults import Fault, NeedsLibrary, NeedsMatchingBuild, blamed
+from cudafit.model.faults import Fault, NeedsLibrary, NeedsMatchingBuild, culprits
 from cudafit.model.findings import Severity
 from cudafit.model.versions import Version, dotted, leading_version
 from cudafit.rules.case import Case, at_most
@@ -162,7 +162,7 @@ def judge_cudnn(case: Case) -> Iterator[Fault]:
                     f"and refuses the older {dotted(have[:3])} that would load",
                     evidence=(f"found through {link.rule}: {link.path}",),
                     wont_help="A newer driver will not help: the same copy would win.",
-                    files=blamed([file]),
+                    files=culprits([file]),
                     need=NeedsLibrary((link.soname,), at_all=False, oldest=wanted),
                     found=(link.location,),
                     is_echo=True,

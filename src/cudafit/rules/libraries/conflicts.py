@@ -10,7 +10,7 @@ from cudafit.model.artifact import ROLES, File, Resolved
 from cudafit.model.faults import (
     Fault,
     NeedsLibrary,
-    blamed,
+    culprits,
 )
 from cudafit.model.findings import SEVERITIES, Cause, Severity
 from cudafit.model.paths import shown_path
@@ -70,7 +70,7 @@ def judge_conflicts(case: Case) -> Iterator[Fault]:
                     ),
                 ),
                 wont_help="A newer driver will not help: the same copy would win.",
-                files=blamed([file]),
+                files=culprits([file]),
                 need=NeedsLibrary(
                     (link.soname,), worst.versions, worst.symbols, worst.limit == "error"
                 ),

@@ -7,7 +7,7 @@ from cudafit.facts.frameworks import frameworks
 from cudafit.model.artifact import File
 from cudafit.model.faults import (
     Fault,
-    blamed,
+    culprits,
 )
 from cudafit.model.remedies import (
     Remedy,
@@ -69,7 +69,7 @@ def judge_cpu(case: Case) -> Iterator[Fault]:
             severity=severity,
             summary=f"{file.name} is built for x86-64-v{file.binary.cpu_level}, which {cpu} is not",
             evidence=(f"the file says so itself; the CPU lacks {lacking}", *features(files)),
-            files=blamed(files),
+            files=culprits(files),
             wont_help=_NO_GPU_HELPS,
             remedies=(_rebuild(cpu),),
         )

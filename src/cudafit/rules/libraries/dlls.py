@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from cudafit.facts.windows import is_visual_cpp, loading_of, toolset_with_new_mutex
 from cudafit.model.artifact import File, PlaceKind
-from cudafit.model.faults import Fault, NeedsIntactFiles, NeedsLibrary, Premise, blamed
+from cudafit.model.faults import Fault, NeedsIntactFiles, NeedsLibrary, Premise, culprits
 from cudafit.model.paths import shown_path
 from cudafit.model.remedies import SetVariable, in_shell
 from cudafit.model.text import listing
@@ -31,7 +31,7 @@ def judge_refused(case: Case) -> Iterator[Fault]:
             summary=f"Windows will not load {file.name} (error 193): "
             + _why_refused(file, case.target.arch),
             evidence=tuple(chain(*found[0])) if found else (shown_path(file.location),),
-            files=blamed(files if is_own or not found else [found[0][0]]),
+            files=culprits(files if is_own or not found else [found[0][0]]),
             need=NeedsIntactFiles(file.owner) if is_own else NeedsLibrary((file.name,)),
             found=() if is_own else (file.location,),
         )
@@ -64,7 +64,7 @@ def judge_cpp_runtime(case: Case) -> Iterator[Fault]:
                     *chain(file, link),
                     "this may work, or crash at import with error 1114 or an access violation",
                 ),
-                files=blamed([file]),
+                files=culprits([file]),
                 need=NeedsLibrary((link.soname,), at_all=False),
                 found=(link.location,),
                 is_echo=True,

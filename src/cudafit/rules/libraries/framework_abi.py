@@ -9,7 +9,7 @@ from cudafit.model.artifact import File, Package
 from cudafit.model.faults import (
     Fault,
     NeedsMatchingBuild,
-    blamed,
+    culprits,
 )
 from cudafit.model.findings import Severity
 from cudafit.model.symbols import demangled, not_exported
@@ -81,7 +81,7 @@ def _fault(case: Case, severity: Severity, file: File, host: Package, names: lis
         evidence=tuple(evidence),
         details=tuple(readable),
         wont_help="A newer driver or toolkit will not help: the import fails before CUDA starts.",
-        files=blamed([file]),
+        files=culprits([file]),
         need=NeedsMatchingBuild(host.name),
         found=(host.version,),
     )

@@ -20,14 +20,14 @@ from cudafit.rules.case import Case
 _SEPARATORS = {PlaceKind.LIBRARY_PATH: "[:;]", PlaceKind.PRELOAD_VARIABLE: "[: ]"}
 
 
-def is_on(artifact: Artifact, target: Target) -> bool:
+def is_same_machine(artifact: Artifact, target: Target) -> bool:
     """Whether the target is the very machine whose libraries the artifact was loaded with."""
     return bool(artifact.host and target.probe and target.probe.hostname == artifact.host)
 
 
 def is_whole(case: Case) -> bool:
     """Whether nothing else will supply what the loader did not find."""
-    return case.artifact.installed or is_on(case.artifact, case.target)
+    return case.artifact.installed or is_same_machine(case.artifact, case.target)
 
 
 def links(case: Case) -> Iterator[tuple[File, Resolved]]:
@@ -68,7 +68,7 @@ def other_copies(artifact: Artifact, soname: str, location: str = "") -> Iterato
                 yield file
 
 
-def undo(artifact: Artifact, link: Resolved) -> Remedy | None:
+def remedy_for_variable(artifact: Artifact, link: Resolved) -> Remedy | None:
     """Returns the remedy of taking off a variable the entry that made this copy win, or None."""
     kind, name = link.place.kind, link.place.kind.value
     if kind is PlaceKind.DLL_PATH:

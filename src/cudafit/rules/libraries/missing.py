@@ -21,7 +21,7 @@ from cudafit.model.faults import (
     Fault,
     NeedsIntactFiles,
     NeedsLibrary,
-    blamed,
+    culprits,
 )
 from cudafit.model.findings import Severity
 from cudafit.model.text import counted, listing, shortened
@@ -133,7 +133,7 @@ def _missing(case: Case, severity: Severity, gaps: list[tuple[File, Absent]]) ->
         + ("Windows does not find (error 126)" if on_windows else "the loader does not find"),
         evidence=tuple(evidence),
         wont_help="A newer driver will not help, nor will another major version of the library.",
-        files=blamed(file for file, _ in gaps),
+        files=culprits(file for file, _ in gaps),
         need=NeedsLibrary(tuple(sonames)),
     )
 
@@ -161,7 +161,7 @@ def _stub(case: Case, severity: Severity, file: File, link: Resolved) -> Fault:
         summary=f"the {link.soname} that would load is a stub, made only for linking",
         evidence=tuple(chain(file, link)),
         wont_help="Reinstalling the driver will not help: the stub is found first.",
-        files=blamed([file]),
+        files=culprits([file]),
         need=NeedsLibrary((link.soname,)),
         found=(link.location,),
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from cudafit.facts.behaviours import behaviours_of
 from cudafit.model.artifact import File, Package
-from cudafit.model.faults import Fault, NeedsMatchingBuild, blamed
+from cudafit.model.faults import Fault, NeedsMatchingBuild, culprits
 from cudafit.model.findings import Severity
 from cudafit.model.versions import dotted, leading_version
 from cudafit.rules.case import Case
@@ -66,7 +66,7 @@ def _fault(
         summary=f"{case.package.label} was compiled for {built_for}, not for {numpy.version}",
         evidence=(f"{first.path}: {why}",),
         wont_help="A newer driver or toolkit will not help.",
-        files=blamed(files),
+        files=culprits(files),
         need=NeedsMatchingBuild("numpy", cure),
         found=(numpy.version,),
     )

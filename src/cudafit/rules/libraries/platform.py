@@ -13,7 +13,7 @@ from cudafit.model.faults import (
     NeedsGlibc,
     NeedsIntactFiles,
     NeedsRequirement,
-    blamed,
+    culprits,
 )
 from cudafit.model.findings import Severity
 from cudafit.model.remedies import (
@@ -126,7 +126,7 @@ def judge_damage(case: Case) -> Iterator[Fault]:
                 severity="note" if file.role == "unreached" else doubt,
                 summary=f"{file.path} cannot be read: {file.binary.problem}",
                 evidence=("nothing loads it",) if file.role == "unreached" else (),
-                files=blamed([file]),
+                files=culprits([file]),
                 need=NeedsIntactFiles(file.owner),
             )
 
@@ -176,7 +176,7 @@ def judge_glibc(case: Case) -> Iterator[Fault]:
                 *features(files if severity != "error" else ()),
             ),
             wont_help=_NO_OTHER_GLIBC,
-            files=blamed(files),
+            files=culprits(files),
             need=NeedsGlibc(glibc_needed(file)),
             found=(case.target.glibc,),
         )
@@ -201,7 +201,7 @@ def judge_stack(case: Case) -> Iterator[Fault]:
                 "the error is: cannot enable executable stack as shared object requires",
                 *features(files if severity != "error" else ()),
             ),
-            files=blamed(files),
+            files=culprits(files),
             need=NeedsRequirement((f"{case.package.name}>{case.package.version}",))
             if case.package.kind == "python" and case.package.version
             else None,

@@ -33,7 +33,7 @@ from cudafit.model.faults import (
 from cudafit.model.remedies import SetVariable
 from cudafit.packages.declared import Dependency, needs
 from cudafit.packages.site import Distribution
-from cudafit.rules.libraries.links import undo
+from cudafit.rules.libraries.links import remedy_for_variable
 from cudafit.solve.backends.origins import is_well_known
 from cudafit.solve.backends.wheels import WheelBackend
 from cudafit.solve.change import Change
@@ -105,7 +105,7 @@ class Moves:
     def at(self, depth: Depth) -> Iterator[Change]:
         """Yields the steps of one depth, the likeliest first."""
         link = self._situation.wrong_copy
-        if undone := link and undo(self._now.artifact, link):
+        if undone := link and remedy_for_variable(self._now.artifact, link):
             # No package should pay for a variable that is set wrongly.
             if depth is Depth.FILES:
                 yield Change(

@@ -7,7 +7,7 @@ from cudafit.cures.fix_command import is_mendable
 from cudafit.facts.causes import has_trait
 from cudafit.facts.frameworks import is_chosen_framework
 from cudafit.facts.project import is_nvidia_library
-from cudafit.host.choose import running
+from cudafit.host.choose import with_os
 from cudafit.index.session import Session
 from cudafit.model.faults import (
     Fault,
@@ -66,7 +66,7 @@ class Planner:
         session: Session,
         observed: Sequence[Observed] = (),
     ) -> None:
-        target = running(target, inventory.site.search.os)
+        target = with_os(target, inventory.site.search.os)
         problem = Problem(inventory.site, [target], inventory.platform(target), session)
         self.inventory, self.evaluator = inventory, Evaluator(problem, observed)
         self._installers = Installers(self.evaluator, inventory)
