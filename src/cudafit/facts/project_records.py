@@ -289,6 +289,8 @@ class Behaviour(Struct, frozen=True, forbid_unknown_fields=True):
     """The modules that its users import, where that is not just the one it is named for."""
     import_is_sound: bool = False
     """Its Python is too large to follow, and is taken to import without an error."""
+    module_imports: dict[str, tuple[str, ...]] = {}
+    """Where the import is sound: what some modules import that the package need not require."""
     lists_names_in: tuple[str, ...] = ()
     """The files of its folder that, together, mention every name that it has."""
     unlisted_names: tuple[str, ...] = ()

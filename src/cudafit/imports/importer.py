@@ -249,6 +249,9 @@ class Importer:
                 state.note_step(module, "ImportError")
                 return state.doubt()
             self._execute(module)
+        if module.is_sound and not state.module.is_sound:
+            for needed in self._stated_imports(module):
+                self.imported(needed, state)
         state.note_step(module, "ImportError", failed=module.raised is not None)
         if module.raised:
             raise module.raised
@@ -256,6 +259,12 @@ class Importer:
             state.doubt()
             state.module.may_raise |= not state.guards
         return module
+
+    def _stated_imports(self, module: Module) -> list[str]:
+        """Returns what the facts say that a sound module imports, since its source is not run."""
+        owner = self._packages.get(module.owner or "")
+        rows = behaviours_of(owner.name, owner.version) if owner else []
+        return [name for row in rows for name in row.module_imports.get(module.name, ())]
 
     def _new_module(self, name: str, file: ModuleFile) -> Module:
         """Returns a module that has not run yet, with its owner and dunder names."""

@@ -84,7 +84,14 @@ class DryImports:
             if _has_libraries(package)
             or "numpy" in package.always_requires
             or on_gpu & self._site.required_by(package)
+            or self._may_be_a_placeholder(package)
         }
+
+    def _may_be_a_placeholder(self, package: Distribution) -> bool:
+        """Whether it is a lone __init__.py, as projects publish whose real wheels are elsewhere."""
+        folders = (join(package.folder, module) for module in package.modules)
+        names = [name for folder in folders for name in self._site.tree.names(folder)]
+        return not package.requirements and set(names) - {"__pycache__"} == {"__init__.py"}
 
     def of(self, package: Distribution) -> PackageImport:
         """Returns what importing the package does."""
