@@ -1,6 +1,5 @@
 """Solving and installing conda-forge packages, through py-rattler and the user's conda settings."""
 
-import os
 import re
 import shutil
 import time
@@ -9,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from cudafit.facts.cuda import toolkits
+from cudafit.index.condarc import channel_location as _channel
+from cudafit.index.condarc import configured_channels as _usual_channels
 from cudafit.index.links import IndexFile, strongest
 from cudafit.index.platform import Platform
 from cudafit.index.urls import redacted
 from cudafit.model.errors import CudafitError
-from cudafit.model.text import decoded
 from cudafit.model.versions import Version, dotted
 
 if TYPE_CHECKING:
@@ -205,39 +205,6 @@ def _take_back(prefix: Path) -> None:
         time.sleep(_SETTLING)
         if not prefix.exists():
             break
-
-
-def _channel(name: str = CHANNEL) -> str:
-    """A channel's address behind the user's mirror, or else its name, which rattler knows."""
-    if re.match(r"\w+://|[./]", name):
-        return name
-    # Anaconda's own packages are also published as the channel `main`.
-    name, settings = "main" if name in ("defaults", "pkgs/main") else name, _settings()
-    own = re.search(rf"^\s+{re.escape(name)}:\s*['\"]?(\w+://[^\s'\"]+)", settings, re.MULTILINE)
-    alias = re.search(r"^channel_alias:\s*['\"]?([^\s'\"]+)", settings, re.MULTILINE)
-    listed = re.search(
-        rf"^\s*-\s*['\"]?(\w+://[^\s'\"]+)/{re.escape(name)}/?['\"]?\s*$", settings, re.MULTILINE
-    )
-    base = os.environ.get("CONDA_CHANNEL_ALIAS") or next(
-        (m[1] for m in (own, listed, alias) if m), ""
-    )
-    return f"{base.rstrip('/')}/{name}" if base else name
-
-
-def _usual_channels() -> list[str]:
-    listed = re.search(r"^channels:\s*\n((?:\s*-.*\n?)+)", _settings(), re.MULTILINE)
-    return re.findall(r"""-\s+['"]?([^\s'"]+)""", listed[1]) if listed else [CHANNEL]
-
-
-def _settings() -> str:
-    return "\n".join(decoded(path.read_bytes()) for path in _settings_files())
-
-
-def _settings_files() -> list[Path]:
-    """The one that wins first."""
-    names = [os.environ.get("CONDARC"), "~/.mambarc", "~/.condarc", "~/.conda/condarc"]
-    names += ["~/.config/conda/.condarc", "/etc/conda/.condarc", "/etc/conda/condarc"]
-    return [path for name in names if name and os.path.isfile(path := Path(name).expanduser())]
 
 
 def _brief(error: Exception) -> str:
