@@ -1,18 +1,20 @@
 """Poetry's tables in pyproject.toml, poetry.lock, and the Pipfile, which is much like them."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 from packaging.requirements import Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from cudafit.index.requirements import InstallRequest, parse_requirement
 from cudafit.index.settings import Settings
-from cudafit.index.urls import as_url
+from cudafit.index.urls import as_url, redacted
 from cudafit.model.errors import CudafitError
 from cudafit.model.text import normalised
-from cudafit.model.versions import dotted, leading_version
+from cudafit.model.versions import leading_version
 from cudafit.projects.stack import Context, DeclaredStack, ExtrasAndGroups, InstallStep, ProjectFile
 
 
@@ -79,19 +81,32 @@ class _Pipfile(Struct):
     requires: dict[str, str] = {}
 
 
-def specifier_of(constraint: str) -> str:
-    """Poetry's `^1.2`, `~1.2` and bare `1.2` as pip spells them. Of `a || b`, the last counts."""
-    parts = re.findall(r"(\^|~=?|[<>=!]=?|) *([0-9][\w.*+!-]*)", constraint.rpartition("|")[2])
-    clauses = []
-    for sign, version in parts:
-        if sign in ("^", "~"):
-            numbers = leading_version(version)
-            first = next((i for i, n in enumerate(numbers) if n), len(numbers) - 1)
-            place = first if sign == "^" else min(1, len(numbers) - 1)
-            clauses += [f">={version}", f"<{dotted((*numbers[:place], numbers[place] + 1))}"]
-        else:
-            clauses.append(f"{'==' if sign in ('', '=') else sign}{version}")
-    return ",".join(clauses)
+def specifier_of(source: ProjectFile, constraint: str) -> str:
+    """Returns Poetry's `^1.2`, `~1.2` or bare `1.2` as a PEP 440 specifier.
+
+    A specifier cannot say `a || b`, so the newest alternative stands for all.
+    """
+    return _alternatives(source, constraint)[-1]
+
+
+def _alternatives(source: ProjectFile, constraint: str) -> list[str]:
+    """Returns a PEP 440 specifier for each range that a constraint allows, the oldest first."""
+    with suppress(InvalidSpecifier):
+        # poetry-core would turn `!=1.2.*` into two ranges, and does not know a Pipfile's `===`.
+        SpecifierSet(constraint)
+        return ["".join(constraint.split())]
+    from poetry.core.constraints.version import parse_constraint
+
+    try:
+        allowed = parse_constraint(constraint)
+    except ValueError:
+        shown = redacted(constraint)[:120]
+        raise CudafitError(f"{source.shown}: {shown!r} is not a version constraint") from None
+    if allowed.is_empty():
+        raise CudafitError(f"{source.shown}: no version meets {constraint[:120]!r}")
+    if allowed.is_any():
+        return [""]
+    return [f"=={text}" if text[0].isalnum() else text for text in str(allowed).split(" || ")]
 
 
 def take_tables(
@@ -105,7 +120,7 @@ def take_tables(
     """`only_sources`: [project] lists the dependencies, and Poetry's table only places them."""
     tables = source.toml(_Tables, table)
     if isinstance(python := tables.dependencies.pop("python", None), str):
-        stack.requires_python = specifier_of(python)
+        stack.requires_python = specifier_of(source, python)
     asked = {normalised(name) for name in (*choice.extras, *choice.groups)}
     unlocked: set[str] = set()
     for extra, names in tables.extras.items():
@@ -159,7 +174,7 @@ def _take(
     is_new: bool = True,
 ) -> None:
     requirement = _requirement(source, name, given)
-    if index and _may_be_linux(_marker(given)):
+    if index and _may_be_linux(_marker(source, given)):
         wanted.settings = wanted.settings.overlaid(
             Settings(own_indexes=((requirement.name, index),))
         )
@@ -178,24 +193,36 @@ def _may_be_linux(marker: str) -> bool:
     return not re.search(r"""== *["'](darwin|win32|windows)|!= *["']linux""", marker, re.I)
 
 
-def _marker(given: _Dependency) -> str:
-    clauses = re.findall(r"([<>=!~]+)([^,]+)", specifier_of(given.python))
+def _marker(source: ProjectFile, given: _Dependency) -> str:
+    """Returns a dependency's `python`, `platform` and `markers` as one PEP 508 marker."""
     parts = []
-    for sign, version in clauses:
+    pythons = list(map(_python_marker, _alternatives(source, given.python)))
+    if all(pythons):
+        parts.append(f"({' or '.join(pythons)})")
+    if given.platform:
+        parts.append(f"sys_platform == '{given.platform}'")
+    if given.markers:
+        parts.append(f"({given.markers})")
+    return " and ".join(parts)
+
+
+def _python_marker(specifier: str) -> str:
+    """Returns the marker that holds for the Pythons which a specifier allows."""
+    clauses = []
+    for operator, version in re.findall(r"([<>=!~]+)([^,]+)", specifier):
         variable = "python_full_version" if version.count(".") > 1 else "python_version"
-        parts.append(f"{variable} {sign} '{version}'")
-    parts += [f"sys_platform == '{given.platform}'"] if given.platform else []
-    return " and ".join([*parts, *([f"({given.markers})"] if given.markers else [])])
+        clauses.append(f"{variable} {operator} '{version}'")
+    return " and ".join(clauses)
 
 
 def _requirement(source: ProjectFile, name: str, given: _Dependency) -> Requirement:
     extras = f"[{','.join(given.extras)}]" if given.extras else ""
     url = f"git+{given.git}" if given.git else given.url
     url = url or (given.path and as_url(given.path, source.path.parent))
-    marker = _marker(given)
-    specifier = specifier_of(given.version)
-    text = name + extras + ("" if url else specifier)
-    if marker:
+    text = name + extras
+    if not url:
+        text += specifier_of(source, given.version)
+    if marker := _marker(source, given):
         text += f" ; {marker}"
     try:
         requirement = parse_requirement(text, source.path.parent)
@@ -210,9 +237,9 @@ def read_poetry_lock(
 ) -> None:
     """`declared` is what the pyproject.toml beside it asks for, if there is one."""
     lock, step = source.toml(_Lock), InstallStep(dependencies=False, has_rivals=True)
-    stack.requires_python = specifier_of(str(lock.metadata.get("python-versions", "")))
+    stack.requires_python = specifier_of(source, str(lock.metadata.get("python-versions", "")))
     roots = [r for earlier in declared.steps for r in earlier.wanted.requirements]
-    markers = _markers(lock, roots)
+    markers = _markers(source, lock, roots)
     for package in lock.package:
         name, origin = normalised(package.name), package.source
         if name not in markers:
@@ -246,7 +273,7 @@ def _for_extras(marker: str, choice: ExtrasAndGroups) -> str:
     return re.sub(r"""extra *([=!]=) *["']([\w.-]+)["']""", settled, marker)
 
 
-def _markers(lock: _Lock, roots: list[Requirement]) -> dict[str, str]:
+def _markers(source: ProjectFile, lock: _Lock, roots: list[Requirement]) -> dict[str, str]:
     """The packages that the roots lead to. Locks before Poetry 2 have markers only on the edges."""
     by_name: dict[str, list[_Locked]] = {}
     for package in lock.package:
@@ -265,7 +292,7 @@ def _markers(lock: _Lock, roots: list[Requirement]) -> dict[str, str]:
             continue
         for package in by_name.get(name, ()):
             for other, given in package.dependencies.items():
-                pending += [(normalised(other), _marker(one)) for one in _each(given)]
+                pending += [(normalised(other), _marker(source, one)) for one in _each(given)]
     return {
         name: " or ".join(f"({one})" for one in dict.fromkeys(found)) if all(found) else ""
         for name, found in ways.items()
