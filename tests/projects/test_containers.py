@@ -121,6 +121,8 @@ def test_lines_are_judged_on_their_base(built, stocked, libraries, lines, expect
         ("RUN pip install kernels==$(cat version)", "unknown"),
         ('RUN if [ "$A" = b ]; then pip install app; fi', "unknown"),
         ("RUN pip install 'app", "unknown"),
+        ("RUN if pip install app; then true; fi", "unknown"),
+        ("RUN pip install plain && (", "unknown"),
     ],
 )
 def test_a_line_that_is_not_understood_is_named(built, lines, verdict):

@@ -19,14 +19,8 @@ from cudafit.model.project import Form, Gap, Line, Uncertainty
 from cudafit.model.text import shortened
 from cudafit.projects.folders import holds_binaries, is_binary
 from cudafit.projects.installers import InstallerCall, UnreadError, install
-from cudafit.projects.instructions import (
-    Instruction,
-    ShellCommand,
-    TooLongError,
-    commands,
-    expanded,
-    instructions,
-)
+from cudafit.projects.instructions import Instruction, TooLongError, expanded, instructions
+from cudafit.projects.shell import ShellCommand, ShellSyntaxError, commands
 from cudafit.projects.stack import Container, Context, DeclaredStack, ProjectFile, container_of
 
 MAX_STAGES = 200
@@ -128,7 +122,7 @@ class _Reader:
         except ValueError:
             if stage:
                 self._doubt(stage, "a quotation mark is not closed", "everything")
-        except UntrustedError as error:
+        except (UntrustedError, ShellSyntaxError) as error:
             if stage:
                 self._doubt(stage, str(error), "everything")
         except TooLongError as error:

@@ -1,7 +1,6 @@
-"""A Dockerfile's instructions, and the simple commands of a RUN line."""
+"""A Dockerfile's instructions, and the expansion of variables in them."""
 
 import re
-import shlex
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -11,9 +10,6 @@ _HEREDOC = re.compile(r"""(?<![<\w])<<-?(["']?)([A-Za-z_]\w*)\1""")
 _VARIABLE = re.compile(
     r"(?<!\\)\$(?:(\w+)|\{(\w+)(?:(:?[-+?]|##?|%%?|//?)([^{}]*(?:\{[^{}]*\}[^{}]*)*))?\})"
 )
-_SUBSTITUTION = re.compile(r"\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`")
-_OPENERS, _CLOSERS = ("if", "for", "while", "until", "case"), ("fi", "done", "esac")
-_FILLERS = ("then", "else", "elif", "do", "{", "}", "!", "sudo", "exec", "time", "env", "command")
 UNKNOWN = "${?}"
 """Stands for what only running would tell."""
 
@@ -33,15 +29,6 @@ class Instruction(NamedTuple):
     last: int
     documents: tuple[str, ...] = ()
     """Its here-documents."""
-
-
-class ShellCommand(NamedTuple):
-    words: list[str]
-    variables: dict[str, str]
-    """Those that are set before its name."""
-    is_conditional: bool
-    writes: list[str]
-    is_piped_into: bool
 
 
 def instructions(text: str) -> Iterator[Instruction]:
@@ -115,34 +102,3 @@ def _trimmed(value: str, sign: str, word: str) -> str:
         if re.fullmatch(pattern, value[:cut] if sign[0] == "#" else value[cut:]):
             return value[cut:] if sign[0] == "#" else value[:cut]
     return value
-
-
-def commands(script: str) -> Iterator[ShellCommand]:
-    """Variables are left as they stand. Raises ValueError if a quotation mark is not closed."""
-    script = _SUBSTITUTION.sub(lambda _: UNKNOWN, script.replace("\\\n", ""))
-    script = re.sub(r"(?m)(^|\s)#.*|(?<=\s)[0-9]?>&[0-9]|(?<=\s)[0-9](?=>)", " ", script)
-    lexer = shlex.shlex(script, posix=True, punctuation_chars="();<>|&\n")
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    tokens, depth, joint = iter([*lexer, ";"]), 0, ""
-    words: list[str] = []
-    writes: list[str] = []
-    for token in tokens:
-        if token and not token.strip("<>&") and token.strip("&"):
-            file = next(tokens, "")
-            if ">" in token:
-                writes.append(file)
-        elif not token or token.strip("();|&\n"):
-            words.append(token)
-        else:
-            while words and words[0] in _FILLERS:
-                del words[0]
-            depth += bool(words and words[0] in _OPENERS) - bool(words and words[0] in _CLOSERS)
-            variables = {}
-            while words and (setting := re.fullmatch(r"(\w+)=(.*)", words[0], re.S)):
-                variables[setting[1]] = setting[2]
-                del words[0]
-            if (words or variables) and not set(words[:1]) & {*_OPENERS, *_CLOSERS}:
-                yield ShellCommand(
-                    words, variables, depth > 0 or joint == "||", writes, joint == "|"
-                )
-            words, writes, joint = [], [], token.strip()
