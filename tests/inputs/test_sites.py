@@ -32,6 +32,11 @@ def app(path):
     [
         ({"url": "file:///src", "dir_info": {"editable": True}}, DirectUrl("file:///src", True)),
         ({**GIT, "subdirectory": "py"}, DirectUrl("git+https://example.org/a@c0#subdirectory=py")),
+        # Poetry 1.3 wrote a colon in the hash, which packaging.direct_url refuses.
+        (
+            {"url": "file:///a.whl", "archive_info": {"hash": "sha256:c0"}},
+            DirectUrl("file:///a.whl", False),
+        ),
         ([], None),
         ({"url": 1}, None),
     ],

@@ -81,6 +81,7 @@ inner = ["app"]
 [dependency-groups]
 train = [{include-group = "base"}]
 base = ["kernels"]
+pdm = ["-e file:///${PROJECT_ROOT}/lib"]  # packaging.dependency_groups refuses this
 """
     write_files(home, {"pyproject.toml": PROJECT + text})
     assert verdicts(check(".")) == {"pyproject.toml": "fits", "pyproject.toml[gpu]": "fits"}

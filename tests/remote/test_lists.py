@@ -1,6 +1,7 @@
 """Requirements files and locks."""
 
 import hashlib
+import re
 import subprocess
 import sys
 
@@ -112,6 +113,16 @@ def test_a_lock_names_its_own_files(index, check, refusal, home, name):
     (home / "pyproject.toml").unlink()
     assert check(name, "--python", "3.12").verdict == "fails"
     assert not [path for _, path, _ in index.requests if path.startswith("/simple")]
+
+
+@pytest.mark.usefixtures("locked")
+def test_a_pylock_without_hashes(home):
+    """packaging.pylock refuses it, but uv has written such files."""
+    lock = home / "pylock.toml"
+    text, count = re.subn(r"hashes = \{.*?\}", "hashes = {}", lock.read_text())
+    lock.write_text(text)
+    assert count
+    assert listed("pylock.toml") == {"app": "1.0", "backend": "1.0"}
 
 
 @pytest.mark.usefixtures("locked")
