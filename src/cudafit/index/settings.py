@@ -29,7 +29,7 @@ _MAY_FOLLOW_BACKEND = re.compile(
     r"torch(vision|audio|codec|ao|data|text|rec|tune|serve|arrow|csprng|distx|-model-archiver|-tb-profiler)?|(pytorch-)?triton(-rocm|-xpu)?|xformers|fbgemm-gpu.*"
 )
 # In a Dockerfile these name the files and the network of its build, which are not this machine's.
-OF_THE_BUILD = dict.fromkeys(("constraint", "cert", "client-cert", "proxy"), "")
+BLANKED_BUILD_OPTIONS = dict.fromkeys(("constraint", "cert", "client-cert", "proxy"), "")
 _PIP_FILE = "pip.ini" if sys.platform == "win32" else "pip.conf"
 _CERTIFICATES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
 
@@ -226,7 +226,7 @@ def _number(text: str | None, kind: type) -> Any:
 
 def variable_settings(variables: Mapping[str, str], prefix: str = "UV_") -> Settings:
     """What an image's variables tell uv or, with PIP_, pip. Its files are out of reach."""
-    options = _variables(prefix, variables) | OF_THE_BUILD
+    options = _variables(prefix, variables) | BLANKED_BUILD_OPTIONS
     return uv_flags(options, Path.cwd()) if prefix == "UV_" else pip_settings(options, Path.cwd())
 
 

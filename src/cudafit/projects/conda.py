@@ -1,4 +1,4 @@
-"""environment.yml, conda-lock.yml, and the listings of conda and pip."""
+"""Readers for environment.yml, conda-lock.yml, and the pasted listings of conda and pip."""
 
 import re
 from typing import Any
@@ -16,9 +16,12 @@ from cudafit.projects.documents import items, line_of, mapping, read_yaml, texts
 from cudafit.projects.stack import Conda, Context, DeclaredStack, InstallStep, ProjectFile
 
 _NAME = re.compile(r"(?:.*::)?([\w.-]*)")
+# A line of `conda list --explicit`: channel, name, version and build.
+_PACKAGE_URL = re.compile(r"\s*(\S+)/[\w-]+/(\S+)-(\S+)-(\S+?)\.(conda|tar\.bz2)(#\S+)?\s*")
 
 
-def ask_conda(stack: DeclaredStack, spec: str, line: Line) -> None:
+def add_conda_spec(stack: DeclaredStack, spec: str, line: Line) -> None:
+    """Adds a conda match spec to the stack, and notes the Python that it names, if any."""
     stack.conda = stack.conda or Conda()
     # `conda env export` writes name=version=build, which rattler takes only with spaces.
     stack.conda.specs.append(re.sub(r"^([^=<>! ]+) *==?([^=<>!, ]+)=([^= ]+)$", r"\1 \2 \3", spec))
@@ -27,17 +30,18 @@ def ask_conda(stack: DeclaredStack, spec: str, line: Line) -> None:
     stack.lines[normalised(_NAME.findall(spec)[0])] = line
 
 
-def _document(source: ProjectFile) -> dict[str, Any]:
+def _first_document(source: ProjectFile) -> dict[str, Any]:
     return mapping(next(iter(read_yaml(source)), None))
 
 
 def read_environment(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
-    document, step = _document(source), InstallStep()
+    """Adds the conda specs, channels and `pip:` section of an environment.yml to the stack."""
+    document, step = _first_document(source), InstallStep()
     step.wanted.problems = []
     reader = RequirementsFiles(context.session, step.wanted)
     for entry in items(document.get("dependencies")):
         if isinstance(entry, str):
-            ask_conda(stack, entry, Line(source.shown, line_of(entry), str(entry), "conda"))
+            add_conda_spec(stack, entry, Line(source.shown, line_of(entry), str(entry), "conda"))
         for text in texts(mapping(entry).get("pip")):
             reader.read_line(text, source.url, line_of(text), source.path.parent)
     if stack.conda:
@@ -46,8 +50,9 @@ def read_environment(source: ProjectFile, stack: DeclaredStack, context: Context
 
 
 def read_conda_lock(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
+    """Adds the packages that a conda-lock.yml locks for the target's CPU to the stack."""
     subdir, step = SUBDIRS.get(context.arch, context.arch), InstallStep(dependencies=False)
-    packages = [mapping(package) for package in items(_document(source).get("package"))]
+    packages = [mapping(package) for package in items(_first_document(source).get("package"))]
     locked = []
     for package in (package for package in packages if package.get("platform") == subdir):
         name, version, url = (str(package.get(key, "")) for key in ("name", "version", "url"))
@@ -76,13 +81,13 @@ def read_conda_lock(source: ProjectFile, stack: DeclaredStack, context: Context)
 
 
 def read_listing(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
-    """What `pip list`, `conda list` or collect_env printed."""
+    """Adds the packages that `pip list`, `conda list` or collect_env printed to the stack."""
     step = InstallStep(dependencies=False)
     packages = listed_packages(source.text)
     for package in packages:
         line = Line(source.shown, package.line)
         if package.build:
-            ask_conda(stack, f"{package.name} =={package.version} {package.build}", line)
+            add_conda_spec(stack, f"{package.name} =={package.version} {package.build}", line)
         elif package.is_editable:
             stack.doubt(line, f"{package.name} is installed from a source folder")
         else:
@@ -92,16 +97,14 @@ def read_listing(source: ProjectFile, stack: DeclaredStack, context: Context) ->
             except CudafitError as error:
                 stack.doubt(line, str(error))
     for number, text in enumerate(source.text.split("\n"), 1):
-        if url := re.fullmatch(
-            r"\s*(\S+)/[\w-]+/(\S+)-(\S+)-(\S+?)\.(conda|tar\.bz2)(#\S+)?\s*", text
-        ):
+        if url := _PACKAGE_URL.fullmatch(text):
             spec = f"{url[1]}::{url[2]} =={url[3]} {url[4]}"
-            ask_conda(stack, spec, Line(source.shown, number))
+            add_conda_spec(stack, spec, Line(source.shown, number))
     if stack.conda:
         # conda leaves the column empty for its default channels.
-        is_exported = not any(package.channel for package in packages)
-        channels = (p.channel or "defaults" for p in packages if p.build and not is_exported)
-        stack.conda.channels += dict.fromkeys(channels)
+        if any(package.channel for package in packages):
+            channels = (package.channel or "defaults" for package in packages if package.build)
+            stack.conda.channels += dict.fromkeys(channels)
     elif not packages:
         raise CudafitError(f"{source.shown}: it lists no packages")
     stack.add(step)

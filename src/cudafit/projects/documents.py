@@ -1,4 +1,7 @@
-"""YAML within limits. Every scalar stays text, since Python 3.10 is not 3.1, and knows its line."""
+"""Reads YAML within limits.
+
+Every scalar stays text, since Python 3.10 is not 3.1, and knows its line.
+"""
 
 from typing import Any
 
@@ -10,34 +13,41 @@ from cudafit.projects.stack import ProjectFile
 MAX_DEPTH = 64
 MAX_ALIASES = 1000
 MAX_VALUES = 2_000_000
-"""With every alias written out."""
+"""The most values in a file, with every alias written out."""
 
 
 class Text(str):
+    """A scalar, with the number of its line."""
+
     line = 1
 
 
 def line_of(value: object) -> int:
+    """Returns the line of a scalar, or 1 for any other value."""
     return value.line if isinstance(value, Text) else 1
 
 
 def mapping(value: object, *keys: str) -> dict[str, Any]:
-    """The mapping below those keys; empty if there is none."""
+    """Returns the mapping below these keys, or an empty one if there is none."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}
 
 
 def items(value: object) -> list[Any]:
-    return value if isinstance(value, list) else [value] if value else []
+    """Returns a value as a list: a list as it is, and any other as its one item unless empty."""
+    if isinstance(value, list):
+        return value
+    return [value] if value else []
 
 
 def texts(value: object) -> list[str]:
+    """Returns the strings among a value's `items`."""
     return [item for item in items(value) if isinstance(item, str)]
 
 
 def read_yaml(source: ProjectFile) -> list[Any]:
-    """Each of the file's documents."""
+    """Returns each of the file's documents."""
     builder = _Builder()
     try:
         for event in yaml.parse(source.text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
@@ -56,7 +66,10 @@ def read_yaml(source: ProjectFile) -> list[Any]:
 
 
 class _Builder:
-    """Counts as it builds, so that a file past a limit is never read to its end."""
+    """Builds documents from the parser's events.
+
+    It counts as it builds, so that a file past a limit is never read to its end.
+    """
 
     def __init__(self) -> None:
         self.documents: list[Any] = []
@@ -65,24 +78,26 @@ class _Builder:
         self._aliases = self._values = 0
 
     def take(self, event: Any) -> None:
+        """Adds one event to the document, and raises CudafitError if that passes a limit."""
         if isinstance(event, yaml.ScalarEvent):
-            text = Text("" if not event.style and event.value in ("null", "~") else event.value)
+            is_null = not event.style and event.value in ("null", "~")
+            text = Text("" if is_null else event.value)
             text.line = event.start_mark.line + 1
             self._values += 1
-            self._put(text, event.anchor, 1)
+            self._add_value(text, event.anchor, 1)
         elif isinstance(event, yaml.CollectionStartEvent):
             self._open.append((event, [], self._values))
             self._values += 1
         elif isinstance(event, yaml.CollectionEndEvent):
             start, children, before = self._open.pop()
-            value = _merged(children) if isinstance(start, yaml.MappingStartEvent) else children
-            self._put(value, start.anchor, self._values - before)
+            value = _mapping_of(children) if isinstance(start, yaml.MappingStartEvent) else children
+            self._add_value(value, start.anchor, self._values - before)
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise CudafitError(f"line {event.start_mark.line + 1} has an alias with no anchor")
             value, size = self._anchors[event.anchor]
             self._aliases, self._values = self._aliases + 1, self._values + size
-            self._put(value, None, size)
+            self._add_value(value, None, size)
         for count, most, what in (
             (len(self._open), MAX_DEPTH, "levels"),
             (self._aliases, MAX_ALIASES, "aliases"),
@@ -91,13 +106,19 @@ class _Builder:
             if count > most:
                 raise CudafitError(f"it passes the limit of {most:,} {what}")
 
-    def _put(self, value: Any, anchor: str | None, size: int) -> None:
+    def _add_value(self, value: Any, anchor: str | None, size: int) -> None:
+        """Adds a finished value to the collection that is open, or else to the documents."""
         if anchor:
             self._anchors[anchor] = value, size
-        (self._open[-1][1] if self._open else self.documents).append(value)
+        if self._open:
+            _, children, _ = self._open[-1]
+            children.append(value)
+        else:
+            self.documents.append(value)
 
 
-def _merged(children: list[Any]) -> dict[str, Any]:
+def _mapping_of(children: list[Any]) -> dict[str, Any]:
+    """Returns the mapping of alternating keys and values, with its merge key `<<` applied."""
     own = {k: v for k, v in zip(children[::2], children[1::2], strict=True) if isinstance(k, str)}
     merged: dict[str, Any] = {}
     for other in reversed(items(own.pop("<<", None))):

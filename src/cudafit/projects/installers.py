@@ -1,4 +1,4 @@
-"""What one command of a RUN line does to a Stack: pip, uv, Poetry, conda, pixi and apt."""
+"""Applies one installer's command to a stack: pip, uv, Poetry, pipenv, conda, pixi or apt."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -8,15 +8,21 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cudafit.index.requirements import RequirementsFiles, parse_requirement
-from cudafit.index.settings import OF_THE_BUILD, Settings, pip_settings, uv_flags, variable_settings
+from cudafit.index.settings import (
+    BLANKED_BUILD_OPTIONS,
+    Settings,
+    pip_settings,
+    uv_flags,
+    variable_settings,
+)
 from cudafit.index.trust import require_filled
 from cudafit.index.urls import local_path
 from cudafit.model.errors import CudafitError
 from cudafit.model.project import Form, Line
 from cudafit.model.text import normalised
 from cudafit.model.versions import leading_version
-from cudafit.projects.conda import ask_conda
-from cudafit.projects.folders import cuda_source
+from cudafit.projects.conda import add_conda_spec
+from cudafit.projects.folders import find_cuda_source
 from cudafit.projects.formats import Format, format_of
 from cudafit.projects.manifests import pinned_python, read_manifest
 from cudafit.projects.stack import (
@@ -28,10 +34,16 @@ from cudafit.projects.stack import (
     ProjectFile,
 )
 
-_SHORT = {"-r": "requirement", "-c": "constraint", "-e": "editable", "-i": "index-url"}
-_SHORT |= {"-f": "find-links", "-t": "target", "-C": "config-settings", "-p": "python"}
-_SHORT |= {"-U": "upgrade", "-E": "extra", "-I": "ignore-installed"}
-_CONDA_SHORT = {"-c": "channel", "-n": "name", "-p": "prefix", "-f": "file", "-e": "environment"}
+_SHORT_OPTIONS = {"-r": "requirement", "-c": "constraint", "-e": "editable", "-i": "index-url"}
+_SHORT_OPTIONS |= {"-f": "find-links", "-t": "target", "-C": "config-settings", "-p": "python"}
+_SHORT_OPTIONS |= {"-U": "upgrade", "-E": "extra", "-I": "ignore-installed"}
+_CONDA_SHORT_OPTIONS = {
+    "-c": "channel",
+    "-n": "name",
+    "-p": "prefix",
+    "-f": "file",
+    "-e": "environment",
+}
 _WITH_VALUE = re.compile(
     r"requirements?|constraints?|overrides?|editable|(extra-)?index(-url)?|default-index|find-links"
     r"|target|prefix|root|src|python(-version|-platform)?|config-settings?|(no|only)-binary|timeout"
@@ -44,30 +56,35 @@ _WITH_VALUE = re.compile(
 _URL_OPTIONS = ("index-url", "extra-index-url", "find-links", "index", "default-index")
 _HOLDS_URLS = re.compile("_(INDEX|INDEX_URL|FIND_LINKS)$")
 _BUILD_TOOLS = ("pip", "setuptools", "wheel", "uv", "poetry", "pipenv", "pdm", "hatch", "pipx")
+_CUDA_OR_PACKAGE_FILE = re.compile(
+    r"cuda|cudnn|nccl|nvinfer|tensorrt|libcu[bfrst]|libnpp|\.(deb|rpm)$"
+)
 
 
-class UnreadError(Exception):
-    """A command that installs something, and what it installs cannot be told."""
+class UnknownInstallError(Exception):
+    """A command installs something, and what it installs cannot be told."""
 
 
 @dataclass
 class InstallerCall:
-    """A command, and the place where it runs."""
+    """The surroundings of an installer's command: its stack, variables and files."""
 
     stack: DeclaredStack
     context: Context
     variables: dict[str, str]
     find: Callable[[str], ProjectFile | Path | None]
-    """From a path in the image to the file or folder that was copied there."""
+    """Returns the file or folder that was copied to a path in the image."""
     locate: Callable[[str, Form], Line]
+    """Returns the Dockerfile's line that holds one of the command's words."""
 
     def source(self, name: str) -> ProjectFile:
+        """Returns the file that was copied to a path in the image, which must exist."""
         found = self.find(name)
         if isinstance(found, Path) and found.is_file():
             return ProjectFile.at(found, self.context.session)
         if isinstance(found, ProjectFile):
             return found
-        raise UnreadError(f"{name} is not among the files that it copies")
+        raise UnknownInstallError(f"{name} is not among the files that it copies")
 
     def settings(self, prefix: str = "UV_") -> Settings:
         """Returns what the image's variables tell uv or, with the prefix PIP_, pip."""
@@ -76,9 +93,13 @@ class InstallerCall:
         return variable_settings(own | urls, prefix)
 
     def filled(self, urls: str) -> str:
+        """Returns URLs with the user's withheld variables filled in, where that is allowed."""
         return " ".join(map(self.context.session.trust.filled, urls.split()))
 
-    def take(self, source: ProjectFile, kind: Format, choice: ExtrasAndGroups) -> None:
+    def read_manifest_file(
+        self, source: ProjectFile, kind: Format, choice: ExtrasAndGroups
+    ) -> None:
+        """Adds a manifest or a lock to the stack, under uv's settings in the image's variables."""
         before = len(self.stack.steps)
         read_manifest(source, kind, self.stack, self.context._replace(choice=choice))
         self.stack.offered = {}
@@ -87,14 +108,16 @@ class InstallerCall:
 
 
 class _Arguments:
+    """A command's positional arguments, and its options by their long names."""
+
     def __init__(self, words: Sequence[str], short: dict[str, str]) -> None:
-        self.plain: list[str] = []
+        self.positional: list[str] = []
         self._options: list[tuple[str, str]] = []
         rest = iter(words)
         for word in rest:
             name, _, value = word.lstrip("-").partition("=")
             if not word.startswith("-"):
-                self.plain.append(word)
+                self.positional.append(word)
                 continue
             if not word.startswith("--"):
                 # As in `-qUr requirements.txt`: the first letter that takes a value ends the rest.
@@ -103,26 +126,30 @@ class _Arguments:
                     if _WITH_VALUE.fullmatch(name):
                         break
                     self._options.append((name, "yes"))
-            self._options.append(
-                (name, value or next(rest, "") if _WITH_VALUE.fullmatch(name) else "yes")
-            )
+            if _WITH_VALUE.fullmatch(name):
+                self._options.append((name, value or next(rest, "")))
+            else:
+                self._options.append((name, "yes"))
 
     def __call__(self, *names: str) -> list[str]:
+        """Returns the values of the options with these names. That of a switch is `yes`."""
         return [value for name, value in self._options if name in names]
 
     def fill(self, names: Sequence[str], filled: Callable[[str], str]) -> None:
+        """Passes the values of the options with these names through `filled`."""
         self._options = [(n, filled(value) if n in names else value) for n, value in self._options]
 
     def joined(self) -> dict[str, str]:
+        """Returns each option's values, joined by spaces."""
         return {name: " ".join(self(name)) for name, _ in self._options}
 
 
-def install(words: list[str], call: InstallerCall) -> bool:
-    """False if the command is no installer's."""
+def follow_installer(words: list[str], call: InstallerCall) -> bool:
+    """Applies a command to the stack, and returns whether it is a known installer's."""
     program = words[0].rpartition("/")[2]
     if re.fullmatch(r"python[0-9.]*", program) and "-m" in words[1:-1]:
         call.stack.python = call.stack.python or _python_in(program)
-        return install(words[words.index("-m") + 1 :], call)
+        return follow_installer(words[words.index("-m") + 1 :], call)
     for pattern, installer in _INSTALLERS.items():
         if re.fullmatch(pattern, program):
             installer(words[1:], call)
@@ -131,20 +158,23 @@ def install(words: list[str], call: InstallerCall) -> bool:
 
 
 def _python_in(text: str) -> tuple[int, ...]:
+    """Returns the first version of Python 3 that a text names, or an empty one."""
     return leading_version(found[0]) if (found := re.search(r"3\.[0-9]+", text)) else ()
 
 
-def _known(words: Sequence[str]) -> None:
+def _require_known(words: Sequence[str]) -> None:
+    """Refuses words that still hold a variable or a `$(...)`."""
     if unknown := next((word for word in words if "${" in word), None):
         require_filled(unknown)
-        raise UnreadError(
+        raise UnknownInstallError(
             f"the value of {unknown.replace('${?}', '$(...)')} is known only to a build"
         )
 
 
 def _pip(words: list[str], call: InstallerCall, is_uv: bool = False) -> None:
-    arguments = _Arguments(words, _SHORT)
-    verb, *names = arguments.plain or [""]
+    """Applies the arguments of `pip` or `uv pip`."""
+    arguments = _Arguments(words, _SHORT_OPTIONS)
+    verb, *names = arguments.positional or [""]
     if verb == "uninstall":
         call.stack.add(InstallStep(removes=tuple(map(normalised, names))))
     elif verb == "config" and len(names) == 3 and names[0] == "set":
@@ -161,10 +191,11 @@ def _pip(words: list[str], call: InstallerCall, is_uv: bool = False) -> None:
 def _pip_install(
     arguments: _Arguments, names: list[str], lists: list[str], call: InstallerCall, is_uv: bool
 ) -> None:
+    """Adds a step that installs the requirements in `names` and the files in `lists`."""
     arguments.fill(_URL_OPTIONS, call.filled)
     options = arguments.joined()
     names = list(map(call.context.session.trust.filled_requirement, names))
-    _known([*names, *lists, *arguments(*_URL_OPTIONS, "torch-backend")])
+    _require_known([*names, *lists, *arguments(*_URL_OPTIONS, "torch-backend")])
     step = InstallStep(dependencies="no-deps" not in options, is_uv=is_uv)
     step.upgrades = bool(arguments("upgrade", "force-reinstall", "ignore-installed", "reinstall"))
     wanted = step.wanted
@@ -173,16 +204,19 @@ def _pip_install(
         str(call.find(link) or link) if "://" not in link else link
         for link in arguments("find-links")
     ]
-    given = options | {"find-links": " ".join(links)} | OF_THE_BUILD
-    flags = (uv_flags if is_uv else pip_settings)(given, call.stack.folder)
-    wanted.settings = call.settings("UV_" if is_uv else "PIP_").overlaid(flags)
+    given = options | {"find-links": " ".join(links)} | BLANKED_BUILD_OPTIONS
+    if is_uv:
+        flags, prefix = uv_flags(given, call.stack.folder), "UV_"
+    else:
+        flags, prefix = pip_settings(given, call.stack.folder), "PIP_"
+    wanted.settings = call.settings(prefix).overlaid(flags)
     reader = RequirementsFiles(call.context.session, wanted, call.variables)
     for name in lists:
         source = call.source(name)
-        if (kind := format_of(source.path.name, source.text)) in ("pyproject", "wheel-lock"):
-            call.take(
-                source, kind or "pyproject", ExtrasAndGroups(tuple(arguments("extra")), (), False)
-            )
+        kind = format_of(source.path.name, source.text)
+        if kind and kind in ("pyproject", "wheel-lock"):
+            choice = ExtrasAndGroups(tuple(arguments("extra")), default_groups=False)
+            call.read_manifest_file(source, kind, choice)
         else:
             reader.read(source.url, source.text)
     for source in map(call.source, arguments("constraint", "constraints")):
@@ -190,7 +224,7 @@ def _pip_install(
     own = [r for r in wanted.requirements if r.url and local_path(r.url) == Path.cwd()]
     wanted.requirements = [r for r in wanted.requirements if r not in own]
     for name in [*names, *(f".[{','.join(r.extras)}]" for r in own)]:
-        _ask(name, step, call)
+        _add_requirement(name, step, call)
     if is_uv:
         settings = wanted.settings
         indexes = (*settings.first_indexes, *settings.extra_indexes)
@@ -198,16 +232,17 @@ def _pip_install(
     call.stack.add(step)
 
 
-def _ask(text: str, step: InstallStep, call: InstallerCall) -> None:
+def _add_requirement(text: str, step: InstallStep, call: InstallerCall) -> None:
+    """Adds one argument of `pip install`: a requirement, a copied wheel or a project's folder."""
     path, _, extras = text.rstrip("]").partition("[")
     is_local = "://" not in text and re.match(r"[./~]|[^=<>@;]*(/|\.whl$)", path)
     found = call.find(path) if is_local else None
     if is_local and not isinstance(found, Path):
-        raise UnreadError(f"{path} is not among the files that it copies")
+        raise UnknownInstallError(f"{path} is not among the files that it copies")
     if isinstance(found, Path) and found.is_dir():
         choice = ExtrasAndGroups(tuple(filter(None, map(str.strip, extras.split(",")))), (), False)
         before = len(call.stack.steps)
-        _own_project(path, call, choice if step.dependencies else None)
+        _install_project(path, call, choice if step.dependencies else None)
         # The flags of the command hold for the project's dependencies too.
         for added in call.stack.steps[before:]:
             added.wanted.settings = added.wanted.settings.overlaid(step.wanted.settings)
@@ -215,40 +250,51 @@ def _ask(text: str, step: InstallStep, call: InstallerCall) -> None:
     try:
         requirement = parse_requirement(str(found or text), call.stack.folder)
     except CudafitError as error:
-        raise UnreadError(str(error)) from None
+        raise UnknownInstallError(str(error)) from None
     if requirement.name not in _BUILD_TOOLS:
         step.wanted.ask(requirement, call.locate(text, "shell"))
 
 
-def _own_project(
+def _install_project(
     path: str, call: InstallerCall, choice: ExtrasAndGroups | None, locks: Sequence[str] = ()
 ) -> None:
+    """Adds the dependencies of the project at a path in the image, from a lock if it has one.
+
+    With no `choice`, as under `--no-deps`, it only looks for CUDA sources.
+    """
     names = [*locks, "pyproject.toml", "setup.py", "setup.cfg"]
     found = (call.find(f"{path}/{name}") for name in names)
     if not (file := next((f for f in found if isinstance(f, Path) and f.is_file()), None)):
-        raise UnreadError(f"no project is among the files that it copies to {path}")
+        raise UnknownInstallError(f"no project is among the files that it copies to {path}")
     source = ProjectFile.at(file, call.context.session)
     if choice is not None:
-        call.take(source, format_of(file.name, source.text) or "pyproject", choice)
-    if kernels := cuda_source(file.parent):
+        call.read_manifest_file(source, format_of(file.name, source.text) or "pyproject", choice)
+    if kernels := find_cuda_source(file.parent):
         call.stack.doubt(call.locate(path, "fixed"), f"it compiles {kernels} and its like")
 
 
-def _choice(arguments: _Arguments) -> ExtrasAndGroups:
+def _extras_and_groups(arguments: _Arguments) -> ExtrasAndGroups:
+    """Returns the extras and groups that the flags of uv, Poetry or pixi choose."""
+
     def listed(*names: str) -> Iterator[str]:
         return (name for value in arguments(*names) for name in re.split("[ ,]+", value))
 
-    extras = (*listed("extra", "extras", "environment"), *["*"] * len(arguments("all-extras")))
-    groups = (*listed("group", "with", "only-group"), *["*"] * len(arguments("all-groups")))
-    fewer = arguments("no-dev", "no-default-groups", "only", "without", "only-group")
-    return ExtrasAndGroups(extras, groups, not fewer)
+    extras = tuple(listed("extra", "extras", "environment"))
+    if arguments("all-extras"):
+        extras += ("*",)
+    groups = tuple(listed("group", "with", "only-group"))
+    if arguments("all-groups"):
+        groups += ("*",)
+    drops_defaults = arguments("no-dev", "no-default-groups", "only", "without", "only-group")
+    return ExtrasAndGroups(extras, groups, not drops_defaults)
 
 
 def _uv(words: list[str], call: InstallerCall) -> None:
-    arguments = _Arguments(words, _SHORT)
-    verb = next(iter(arguments.plain), "")
+    """Applies the arguments of `uv`."""
+    arguments = _Arguments(words, _SHORT_OPTIONS)
+    verb = next(iter(arguments.positional), "")
     stack = call.stack
-    versions = arguments.plain[1:] if verb == "python" else []
+    versions = arguments.positional[1:] if verb == "python" else []
     asked = [*arguments("python"), *versions, call.variables.get("UV_PYTHON", "")]
     stack.python = _python_in(" ".join(asked)) or stack.python
     if verb in ("pip", "add"):
@@ -259,54 +305,55 @@ def _uv(words: list[str], call: InstallerCall) -> None:
         call.context = call.context._replace(takes_lock_as_it_is=bool(arguments("frozen")))
         if isinstance(pin := call.find(f"{folder}/.python-version"), Path):
             stack.python = stack.python or pinned_python(pin.parent)
-        _own_project(folder, call, _choice(arguments), ["uv.lock"])
+        _install_project(folder, call, _extras_and_groups(arguments), ["uv.lock"])
     elif verb == "run":
-        raise UnreadError("`uv run` installs the project, and runs a program")
+        raise UnknownInstallError("`uv run` installs the project, and runs a program")
     if verb in ("sync", "venv") and stack.container:
         stack.container.is_isolated |= not arguments("system-site-packages")
 
 
 def _project_tool(*locks: str) -> Callable[[list[str], InstallerCall], None]:
+    """Returns the handler for a tool whose `install` reads the first of these files that exists."""
+
     def run(words: list[str], call: InstallerCall) -> None:
-        arguments = _Arguments(words, _SHORT | {"-e": "environment"})
-        if arguments.plain[:1] in (["install"], ["sync"]):
+        arguments = _Arguments(words, _SHORT_OPTIONS | {"-e": "environment"})
+        if arguments.positional[:1] in (["install"], ["sync"]):
             call.context = call.context._replace(takes_lock_as_it_is=bool(arguments("frozen")))
-            _own_project(".", call, _choice(arguments), locks)
-        elif arguments.plain[:1] in (["add"], ["run"]):
-            raise UnreadError("it may change what is installed")
+            _install_project(".", call, _extras_and_groups(arguments), locks)
+        elif arguments.positional[:1] in (["add"], ["run"]):
+            raise UnknownInstallError("it may change what is installed")
 
     return run
 
 
 def _conda(words: list[str], call: InstallerCall) -> None:
-    arguments, stack = _Arguments(words, _CONDA_SHORT), call.stack
-    verb, *specs = [word for word in arguments.plain if word != "env"] or [""]
+    """Applies the arguments of conda, mamba or micromamba."""
+    arguments, stack = _Arguments(words, _CONDA_SHORT_OPTIONS), call.stack
+    verb, *specs = [word for word in arguments.positional if word != "env"] or [""]
     if verb == "run":
         start = words.index(specs[0]) if specs else len(words)
-        if words[start:] and not install(words[start:], call):
-            raise UnreadError("it runs a program")
+        if words[start:] and not follow_installer(words[start:], call):
+            raise UnknownInstallError("it runs a program")
     elif verb == "config" and specs[:1] == ["channels"]:
         stack.conda = stack.conda or Conda()
         stack.conda.channels[:0] = specs[1:]
     elif verb in ("install", "create") or (verb == "update" and arguments("file")):
-        _known([*specs, *arguments("file", "channel")])
+        _require_known([*specs, *arguments("file", "channel")])
         for source in map(call.source, arguments("file")):
-            if (kind := format_of(source.path.name, source.text)) in (
-                "environment",
-                "conda-lock",
-                "listing",
-            ):
-                call.take(source, kind or "environment", ExtrasAndGroups())
+            kind = format_of(source.path.name, source.text)
+            if kind and kind in ("environment", "conda-lock", "listing"):
+                call.read_manifest_file(source, kind, ExtrasAndGroups())
             else:
                 stack.note(source)
                 specs += re.findall(r"(?m)^[\w][^#\r\n]*", source.text)
         for spec in specs:
-            ask_conda(stack, spec, call.locate(spec, "fixed"))
+            add_conda_spec(stack, spec, call.locate(spec, "fixed"))
         if stack.conda:
             stack.conda.channels[:0] = arguments("channel")
 
 
-def _system(words: list[str], call: InstallerCall) -> None:
+def _system_packages(words: list[str], call: InstallerCall) -> None:
+    """Notes what apt or its like installs, and that any CUDA packages among it are not read."""
     names = [word for word in words if not word.startswith("-")]
     stack = call.stack
     if stack.container and {"install", "add"}.intersection(names):
@@ -314,12 +361,7 @@ def _system(words: list[str], call: InstallerCall) -> None:
         pythons = (name for name in names if re.fullmatch(r"python3\.[0-9]+(-\w+)?", name))
         stack.python = stack.python or _python_in(next(pythons, ""))
         for name in names:
-            if (
-                re.search(
-                    r"cuda|cudnn|nccl|nvinfer|tensorrt|libcu[bfrst]|libnpp|\.(deb|rpm)$", name
-                )
-                and "keyring" not in name
-            ):
+            if _CUDA_OR_PACKAGE_FILE.search(name) and "keyring" not in name:
                 why = f"{name} comes from the distribution, whose packages are not read"
                 stack.doubt(call.locate(name, "fixed"), why, "libraries")
 
@@ -331,5 +373,5 @@ _INSTALLERS: dict[str, Callable[[list[str], InstallerCall], None]] = {
     "pixi": _project_tool("pixi.lock", "pixi.toml"),
     "pipenv": _project_tool("Pipfile"),
     "conda|mamba|micromamba": _conda,
-    "apt|apt-get|dnf|microdnf|yum|apk|zypper": _system,
+    "apt|apt-get|dnf|microdnf|yum|apk|zypper": _system_packages,
 }

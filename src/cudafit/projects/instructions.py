@@ -1,4 +1,4 @@
-"""A Dockerfile's instructions, and the expansion of variables in them."""
+"""Splits a Dockerfile into its instructions, and expands the variables in them."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -27,11 +27,13 @@ class Instruction(NamedTuple):
     text: str
     first: int
     last: int
+    """The numbers of its first and last lines."""
     documents: tuple[str, ...] = ()
     """Its here-documents."""
 
 
-def instructions(text: str) -> Iterator[Instruction]:
+def parse_instructions(text: str) -> Iterator[Instruction]:
+    """Yields a Dockerfile's instructions, with continued lines joined and comments left out."""
     directive = re.match(r"(?i)(?:#\s*\w+\s*=.*\n)*?#\s*escape\s*=\s*(`)", text)
     escape = directive[1] if directive else "\\"
     lines = enumerate(text.replace("\r\n", "\n").split("\n"), 1)
@@ -54,27 +56,29 @@ def instructions(text: str) -> Iterator[Instruction]:
                 documents.append("\n".join(body))
         yield Instruction(keyword.upper(), rest, pending[0][0], number, tuple(documents))
         pending = []
-    if pending:
-        yield from (
-            i._replace(first=pending[0][0], last=pending[-1][0])
-            for i in instructions("".join(p for _, p in pending).rstrip(escape + " "))
-        )
+    if pending:  # the file ends in a continued line
+        joined = "".join(part for _, part in pending).rstrip(escape + " ")
+        for instruction in parse_instructions(joined):
+            yield instruction._replace(first=pending[0][0], last=pending[-1][0])
 
 
 def expanded(text: str, variables: Mapping[str, str], keep_unset: bool = False) -> str:
-    """`keep_unset` leaves `${NAME}` for what the base image may define."""
+    """Returns the text with its variables filled in, as a shell would do it.
+
+    `keep_unset` leaves `${NAME}` for a variable that is not set, which the base image may define.
+    """
 
     def value(match: re.Match[str]) -> str:
-        name, sign, word = match[1] or match[2], match[3] or "", match[4] or ""
+        name, operator, word = match[1] or match[2], match[3] or "", match[4] or ""
         own = variables.get(name)
-        is_set = bool(own) if sign.startswith(":") else own is not None
-        if sign.endswith("-") and not is_set:
+        is_set = bool(own) if operator.startswith(":") else own is not None
+        if operator.endswith("-") and not is_set:
             return expanded(word, variables, keep_unset)
-        if sign.endswith("+"):
+        if operator.endswith("+"):
             return expanded(word, variables, keep_unset) if is_set else ""
         if own is None:
             return f"${{{name}}}" if keep_unset else ""
-        return _trimmed(own, sign, word) if sign[:1] in ("#", "%", "/") else own
+        return _trimmed(own, operator, word) if operator[:1] in ("#", "%", "/") else own
 
     length = 0
 
@@ -88,17 +92,22 @@ def expanded(text: str, variables: Mapping[str, str], keep_unset: bool = False) 
     return _VARIABLE.sub(within_limit, text)
 
 
-def _trimmed(value: str, sign: str, word: str) -> str:
-    old, _, new = word.partition("/") if sign[0] == "/" else (word, "", "")
+def _trimmed(value: str, operator: str, word: str) -> str:
+    """Returns a value after one of the shell's operators `#`, `##`, `%`, `%%`, `/` and `//`."""
+    old, _, new = word.partition("/") if operator[0] == "/" else (word, "", "")
     if old.count("*") > 2 or "${" in value:
         return UNKNOWN
     if "*" in old and len(value) > _MAX_TRIMMED:
         raise TooLongError(f"it trims a value that passes the limit of {_MAX_TRIMMED} characters")
     pattern = re.escape(old.replace("\\", "")).replace(r"\?", ".").replace(r"\*", ".*")
-    if sign[0] == "/":
-        return re.sub(pattern, lambda _: new, value, count=2 - len(sign))
-    cuts = range(len(value) + 1)
-    for cut in cuts if sign in ("#", "%%") else reversed(cuts):
-        if re.fullmatch(pattern, value[:cut] if sign[0] == "#" else value[cut:]):
-            return value[cut:] if sign[0] == "#" else value[:cut]
+    if operator[0] == "/":
+        return re.sub(pattern, lambda _: new, value, count=0 if operator == "//" else 1)
+    cuts = list(range(len(value) + 1))
+    if operator in ("##", "%"):  # the longest prefix, or the shortest suffix
+        cuts.reverse()
+    for cut in cuts:
+        if operator[0] == "#" and re.fullmatch(pattern, value[:cut]):
+            return value[cut:]
+        if operator[0] == "%" and re.fullmatch(pattern, value[cut:]):
+            return value[:cut]
     return value

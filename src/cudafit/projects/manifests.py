@@ -1,4 +1,4 @@
-"""Reads any one file that lists packages into a Stack."""
+"""Reads any one manifest or lock into a stack."""
 
 import re
 from collections.abc import Callable
@@ -31,6 +31,7 @@ _PROMPT = re.compile(
 
 
 def manifest_beside(lock: Path, kind: Format) -> Path | None:
+    """Returns the manifest that a lock was made from, if it lies beside it."""
     paths = (lock.with_name(name) for name in _MANIFESTS.get(kind, ()))
     return next(filter(Path.is_file, paths), None)
 
@@ -38,9 +39,13 @@ def manifest_beside(lock: Path, kind: Format) -> Path | None:
 def read_manifest(
     source: ProjectFile, kind: Format, stack: DeclaredStack, context: Context
 ) -> None:
+    """Adds what a manifest or a lock declares to the stack.
+
+    A lock is also compared with the manifest beside it, and marked as stale if they differ.
+    """
     stack.note(source)
     if kind not in LOCKS:
-        _reader(kind)(source, stack, context)
+        _reader_for(kind)(source, stack, context)
         return
     declared, before = _declared_beside(source, kind, stack, context), len(stack.steps)
     if kind == "poetry-lock":
@@ -48,7 +53,7 @@ def read_manifest(
 
         read_poetry_lock(source, stack, context, declared)
     else:
-        _reader(kind)(source, stack, context)
+        _reader_for(kind)(source, stack, context)
     own = DeclaredStack(
         "", stack.start, stack.folder, steps=stack.steps[before:], conda=stack.conda
     )
@@ -63,7 +68,7 @@ def read_manifest(
 
 
 def pinned_python(folder: Path) -> tuple[int, ...]:
-    """What pyenv and uv take from `.python-version`."""
+    """Returns the version in a folder's `.python-version`, which pyenv and uv go by."""
     path = folder / ".python-version"
     text = path.read_bytes()[:200].decode("utf-8-sig", "replace") if path.is_file() else ""
     return leading_version(found[0]) if (found := re.search(r"\b3\.[0-9]+", text)) else ()
@@ -72,24 +77,24 @@ def pinned_python(folder: Path) -> tuple[int, ...]:
 def _declared_beside(
     source: ProjectFile, kind: Format, stack: DeclaredStack, context: Context
 ) -> DeclaredStack:
+    """Returns the stack of the manifest beside a lock, or an empty one if there is none."""
     declared = DeclaredStack("", stack.start, stack.folder)
     is_its_own = source.url.startswith("file:") and not source.path.name.startswith("pylock.")
     if is_its_own and (path := manifest_beside(source.path, kind)):
-        own: Format = (
-            "pyproject"
-            if path.stem == "pyproject"
-            else "pixi"
-            if path.stem == "pixi"
-            else "environment"
-        )
-        read_manifest(ProjectFile.at(path, context.session), own, declared, context)
+        formats: dict[str, Format] = {"pyproject": "pyproject", "pixi": "pixi"}
+        manifest = ProjectFile.at(path, context.session)
+        read_manifest(manifest, formats.get(path.stem, "environment"), declared, context)
     return declared
 
 
-def _reader(kind: Format) -> Callable[[ProjectFile, DeclaredStack, Context], None]:
-    """Each format's parser is imported only for its own files."""
-    if kind in ("requirements", "wheel-lock", "pyproject"):
-        return {"requirements": _requirements, "wheel-lock": _wheel_lock}.get(kind, _pyproject)
+def _reader_for(kind: Format) -> Callable[[ProjectFile, DeclaredStack, Context], None]:
+    """Returns the reader of a format. Most are imported only here, when they are needed."""
+    if kind == "requirements":
+        return _read_requirements
+    if kind == "wheel-lock":
+        return _read_wheel_lock
+    if kind == "pyproject":
+        return _read_pyproject
     from cudafit.projects import conda, pixi, poetry, pyproject, setup
 
     readers: dict[Format, Callable[[ProjectFile, DeclaredStack, Context], None]] = {
@@ -107,15 +112,17 @@ def _reader(kind: Format) -> Callable[[ProjectFile, DeclaredStack, Context], Non
     return readers[kind]
 
 
-def _pyproject(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
+def _read_pyproject(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
+    """Adds a pyproject.toml to the stack, with its tables for pixi if it has any."""
     from cudafit.projects.pyproject import read_pyproject
 
     if re.search(r"(?m)^\[tool\.pixi\b", source.text):
-        _reader("pixi")(source, stack, context)
+        _reader_for("pixi")(source, stack, context)
     read_pyproject(source, stack, context)
 
 
-def _requirements(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
+def _read_requirements(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
+    """Adds a requirements file to the stack, passing over the prompts in pasted output."""
     step = InstallStep()
     step.wanted.problems = None if stack.is_strict else []
     RequirementsFiles(context.session, step.wanted).read(source.url, _PROMPT.sub("", source.text))
@@ -125,7 +132,8 @@ def _requirements(source: ProjectFile, stack: DeclaredStack, context: Context) -
     stack.add(step)
 
 
-def _wheel_lock(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
+def _read_wheel_lock(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
+    """Adds a uv.lock or a pylock.toml to the stack."""
     choice = context.choice
     defaults = _default_groups(source, context) if choice.default_groups else None
     with naming(source.shown):
@@ -134,12 +142,13 @@ def _wheel_lock(source: ProjectFile, stack: DeclaredStack, context: Context) -> 
     stack.steps.append(InstallStep(locked=partial(locked_files, lock, source.path.parent)))
     number, position = 1, 0
     for match in re.finditer(r'(?m)^name = "([\w.-]+)"', source.text):
-        number, position = number + source.text.count("\n", position, match.start()), match.start()
+        number += source.text.count("\n", position, match.start())
+        position = match.start()
         stack.lines.setdefault(normalised(match[1]), Line(source.shown, number))
 
 
 def _default_groups(lock: ProjectFile, context: Context) -> list[str]:
-    """Returns the groups that `uv sync` takes unasked, which the manifest beside a lock names."""
+    """Returns the groups that `uv sync` takes by default, from the manifest beside a lock."""
     path = manifest_beside(lock.path, "wheel-lock") if lock.url.startswith("file:") else None
     table = ProjectFile.at(path, context.session).toml(dict[str, Any]) if path else {}
     named = table.get("tool", {}).get("uv", {}).get("default-groups", ["dev"])

@@ -1,6 +1,7 @@
-"""pixi.toml, the same tables in pyproject.toml, and pixi.lock."""
+"""Readers for pixi.toml, the same tables in pyproject.toml, and pixi.lock."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,12 @@ from cudafit.files.staging import scratch_folder
 from cudafit.index.conda import SUBDIRS, conda_file
 from cudafit.index.requirements import parse_requirement
 from cudafit.index.settings import Settings
-from cudafit.index.urls import as_url, file_name, is_url
+from cudafit.index.urls import as_url, file_name
 from cudafit.model.errors import CudafitError
 from cudafit.model.project import Line
 from cudafit.model.text import normalised, shortened
 from cudafit.model.versions import leading_version
-from cudafit.projects.conda import ask_conda
+from cudafit.projects.conda import add_conda_spec
 from cudafit.projects.documents import items, mapping, read_yaml, texts
 from cudafit.projects.stack import Conda, Context, DeclaredStack, InstallStep, ProjectFile
 
@@ -42,6 +43,7 @@ class _Feature(Struct, rename="kebab"):
 
 
 def read_pixi(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
+    """Adds the chosen environment of a pixi manifest to the stack, and notes the others."""
     table = source.toml(dict[str, Any])
     table = mapping(table, "tool", "pixi") or table
     top = {**mapping(table, "project"), **mapping(table, "workspace"), **table}
@@ -53,15 +55,19 @@ def read_pixi(source: ProjectFile, stack: DeclaredStack, context: Context) -> No
     for name, given in environments.items():
         names = texts(mapping(given).get("features", given))
         features = [named[feature] for feature in names if feature in named]
-        if name != chosen:
+        if name == chosen:
+            if not mapping(given).get("no-default-feature"):
+                features.append(source.toml(_Feature, top))
+            _add_features(source, features, stack, SUBDIRS.get(context.arch, context.arch))
+        elif name != "default":
             listed = [n for f in features for n in (*f.dependencies, *f.pypi_dependencies)]
-            stack.offered |= {normalised(name): listed} if name != "default" else {}
-            continue
-        features += [] if mapping(given).get("no-default-feature") else [source.toml(_Feature, top)]
-        _take(source, features, stack, SUBDIRS.get(context.arch, context.arch))
+            stack.offered[normalised(name)] = listed
 
 
-def _take(source: ProjectFile, features: list[_Feature], stack: DeclaredStack, subdir: str) -> None:
+def _add_features(
+    source: ProjectFile, features: list[_Feature], stack: DeclaredStack, subdir: str
+) -> None:
+    """Adds the channels, system requirements and dependencies of pixi's features to the stack."""
     step, stack.conda = InstallStep(is_uv=True), Conda(cuda=())
     conda = stack.conda
     for feature in features:
@@ -78,41 +84,55 @@ def _take(source: ProjectFile, features: list[_Feature], stack: DeclaredStack, s
             feature,
             *(feature.target[k] for k in ("unix", "linux", subdir) if k in feature.target),
         ]
-        for name, given in {n: d for part in parts for n, d in part.dependencies.items()}.items():
-            one = _Dependency(given) if isinstance(given, str) else given
-            channel = one.channel and f"{one.channel}::"
+        for name, one in _merged(part.dependencies for part in parts).items():
+            channel = f"{one.channel}::" if one.channel else ""
             spec = f"{channel}{name} {one.version.replace(' ', '')} {one.build}"
             if one.git or one.path or one.url:
-                stack.doubt(_line(source, name), f"{name} is built from its source")
+                stack.doubt(_line_of_key(source, name), f"{name} is built from its source")
             else:
-                ask_conda(stack, spec.strip(), _line(source, name))
-        for name, given in {
-            n: d for part in parts for n, d in part.pypi_dependencies.items()
-        }.items():
-            _ask_wheel(source, name, _Dependency(given) if isinstance(given, str) else given, step)
+                add_conda_spec(stack, spec.strip(), _line_of_key(source, name))
+        for name, one in _merged(part.pypi_dependencies for part in parts).items():
+            _add_wheel(source, name, one, step)
     stack.add(step)
 
 
-def _line(source: ProjectFile, name: str) -> Line:
+def _merged(tables: Iterable[dict[str, str | _Dependency]]) -> dict[str, _Dependency]:
+    """Returns the dependencies of several tables, of which a later one wins."""
+    return {
+        name: _Dependency(given) if isinstance(given, str) else given
+        for table in tables
+        for name, given in table.items()
+    }
+
+
+def _line_of_key(source: ProjectFile, name: str) -> Line:
     return source.line(name, pattern=rf"""^["']?{re.escape(name)}["']? *=""")
 
 
-def _ask_wheel(source: ProjectFile, name: str, given: _Dependency, step: InstallStep) -> None:
+def _add_wheel(source: ProjectFile, name: str, given: _Dependency, step: InstallStep) -> None:
+    """Adds an entry of `pypi-dependencies` to the step."""
     if given.path in (".", "./"):
         return  # the project itself, whose own tables are read as well
     extras = f"[{','.join(given.extras)}]" if given.extras else ""
     version = "" if given.version == "*" else given.version
     requirement = parse_requirement(f"{name}{extras}{version}", source.path.parent)
-    url = given.url or (given.path and as_url(given.path, source.path.parent))
-    requirement.url = f"git+{given.git}" if given.git else url or None
+    if given.git:
+        requirement.url = f"git+{given.git}"
+    elif given.url:
+        requirement.url = given.url
+    elif given.path:
+        requirement.url = as_url(given.path, source.path.parent)
+    else:
+        requirement.url = None
     if given.index:
         index = Settings(own_indexes=((requirement.name, given.index),))
         step.wanted.settings = step.wanted.settings.overlaid(index)
-    step.wanted.ask(requirement, _line(source, name))
+    step.wanted.ask(requirement, _line_of_key(source, name))
 
 
 def read_pixi_lock(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
-    environments, subdir = _environments(source), SUBDIRS.get(context.arch, context.arch)
+    """Adds the chosen environment of a pixi.lock to the stack, and notes the others."""
+    environments, subdir = _locked_environments(source), SUBDIRS.get(context.arch, context.arch)
     names = {normalised(name): name for name in environments}
     chosen = next((names[n] for n in (*context.choice.extras, "default") if n in names), "")
     stack.conda, step = Conda(locked=[]), InstallStep(dependencies=False)
@@ -123,8 +143,8 @@ def read_pixi_lock(source: ProjectFile, stack: DeclaredStack, context: Context) 
         platform = max(platforms, key=lambda p: "cuda" in str(p.virtual_packages), default=None)
         packages = items(environment.packages(platform)) if platform else []
         if name != chosen:
-            is_offered = packages and name != "default"
-            stack.offered |= {normalised(name): [p.name for p in packages]} if is_offered else {}
+            if packages and name != "default":
+                stack.offered[normalised(name)] = [package.name for package in packages]
             continue
         for package in packages:
             place = str(package.location)
@@ -134,16 +154,7 @@ def read_pixi_lock(source: ProjectFile, stack: DeclaredStack, context: Context) 
                 stack.lines.setdefault(normalised(package.name), line)
             elif place.strip("./"):
                 requirement = parse_requirement(package.name, Path())
-                is_remote = is_url(place) or "://" in place
-                url = (
-                    place.removeprefix("direct+")
-                    if is_remote
-                    else as_url(place, source.path.parent)
-                )
-                digest = package.hashes and package.hashes.sha256
-                requirement.url = url + (
-                    f"#sha256={digest.hex()}" if digest and "#" not in url else ""
-                )
+                requirement.url = _wheel_url(package, source.path.parent)
                 step.wanted.ask(requirement, line)
     if not locked:
         stack.doubt(Line(source.shown), f"it locks no packages for {subdir} in that environment")
@@ -151,7 +162,17 @@ def read_pixi_lock(source: ProjectFile, stack: DeclaredStack, context: Context) 
     stack.add(step)
 
 
-def _environments(source: ProjectFile) -> dict[str, Any]:
+def _wheel_url(package: Any, folder: Path) -> str:
+    """Returns the URL of a Python package in a pixi.lock, with its hash as the fragment."""
+    place = str(package.location)
+    url = place.removeprefix("direct+") if "://" in place else as_url(place, folder)
+    if package.hashes and package.hashes.sha256 and "#" not in url:
+        url += f"#sha256={package.hashes.sha256.hex()}"
+    return url
+
+
+def _locked_environments(source: ProjectFile) -> dict[str, Any]:
+    """Returns rattler's record of each environment in a pixi.lock, by name."""
     from rattler import LockFile
 
     read_yaml(source)  # for its limits

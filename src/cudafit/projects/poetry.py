@@ -1,4 +1,4 @@
-"""Poetry's tables in pyproject.toml, poetry.lock, and the Pipfile, which is much like them."""
+"""Readers for Poetry's tables in pyproject.toml, poetry.lock, and the similar Pipfile."""
 
 import re
 from contextlib import suppress
@@ -59,7 +59,7 @@ class _Origin(Struct):
     url: str = ""
 
 
-class _Locked(Struct):
+class _LockedPackage(Struct):
     name: str
     version: str
     optional: bool = False
@@ -70,7 +70,7 @@ class _Locked(Struct):
 
 
 class _Lock(Struct):
-    package: list[_Locked] = []
+    package: list[_LockedPackage] = []
     extras: dict[str, list[str]] = {}
     metadata: dict[str, Any] = {}
 
@@ -109,7 +109,7 @@ def _alternatives(source: ProjectFile, constraint: str) -> list[str]:
     return [f"=={text}" if text[0].isalnum() else text for text in str(allowed).split(" || ")]
 
 
-def take_tables(
+def read_poetry_tables(
     source: ProjectFile,
     table: Any,
     choice: ExtrasAndGroups,
@@ -117,15 +117,19 @@ def take_tables(
     wanted: InstallRequest,
     only_sources: bool,
 ) -> None:
-    """`only_sources`: [project] lists the dependencies, and Poetry's table only places them."""
+    """Adds the dependencies, groups, extras and sources of [tool.poetry] to `wanted`.
+
+    With `only_sources`, [project] lists the main dependencies, and this table only names their
+    indexes.
+    """
     tables = source.toml(_Tables, table)
     if isinstance(python := tables.dependencies.pop("python", None), str):
         stack.requires_python = specifier_of(source, python)
     asked = {normalised(name) for name in (*choice.extras, *choice.groups)}
-    unlocked: set[str] = set()
+    of_chosen_extras: set[str] = set()
     for extra, names in tables.extras.items():
         if asked & {normalised(extra), "*"}:
-            unlocked.update(map(normalised, names))
+            of_chosen_extras.update(map(normalised, names))
         else:
             stack.offered[normalised(extra)] = names
     listed = list(tables.dependencies.items())
@@ -139,33 +143,31 @@ def take_tables(
     more = [i.url for i in tables.source if i.url and i.priority in ("supplemental", "secondary")]
     wanted.settings = wanted.settings.overlaid(Settings(extra_indexes=(*main, *more)))
     for name, given in listed:
-        for one in _each(given):
-            if not one.optional or normalised(name) in unlocked:
+        for one in _as_list(given):
+            if not one.optional or normalised(name) in of_chosen_extras:
                 is_new = not (only_sources and name in tables.dependencies)
-                _take(source, name, one, indexes.get(one.source), wanted, is_new)
+                _add_dependency(source, name, one, indexes.get(one.source), wanted, is_new)
 
 
 def read_pipfile(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
+    """Adds the `packages` of a Pipfile to the stack."""
     file, step = source.toml(_Pipfile), InstallStep()
     indexes = {index.name: index.url for index in file.source}
     stack.python = leading_version(file.requires.get("python_version", "")) or stack.python
     for name, given in file.packages.items():
-        for one in _each(given):
-            _take(source, name, one, indexes.get(one.index), step.wanted)
+        for one in _as_list(given):
+            _add_dependency(source, name, one, indexes.get(one.index), step.wanted)
     stack.add(step)
 
 
-def _each(given: str | _Dependency | list[_Dependency]) -> list[_Dependency]:
-    return (
-        [_Dependency(given)]
-        if isinstance(given, str)
-        else given
-        if isinstance(given, list)
-        else [given]
-    )
+def _as_list(given: str | _Dependency | list[_Dependency]) -> list[_Dependency]:
+    """Returns a dependency's entries, whether it is a constraint, a table or a list of tables."""
+    if isinstance(given, str):
+        return [_Dependency(given)]
+    return given if isinstance(given, list) else [given]
 
 
-def _take(
+def _add_dependency(
     source: ProjectFile,
     name: str,
     given: _Dependency,
@@ -173,6 +175,7 @@ def _take(
     wanted: InstallRequest,
     is_new: bool = True,
 ) -> None:
+    """Adds a dependency's own index to `wanted`, and the dependency too if it `is_new`."""
     requirement = _requirement(source, name, given)
     if index and _may_be_linux(_marker(source, given)):
         wanted.settings = wanted.settings.overlaid(
@@ -181,15 +184,15 @@ def _take(
     if is_new:
         pattern = rf"""^[ \t]*["']?{re.escape(name)}["']?\s*="""
         line = source.line(name, "poetry", pattern)
-        is_whole = not re.search(
-            r"= *\[", source.text.split("\n")[line.number - 1].partition("{")[0]
-        )
+        text = source.text.split("\n")[line.number - 1]
+        is_whole = not re.search(r"= *\[", text.partition("{")[0])
         # A Pipfile has no place for Poetry's sources, and a list of entries spans lines.
         is_editable = is_whole and source.path.suffix == ".toml"
         wanted.ask(requirement, line if is_editable else replace(line, form="fixed"))
 
 
 def _may_be_linux(marker: str) -> bool:
+    """Whether a marker may hold on Linux, going by the systems that it names."""
     return not re.search(r"""== *["'](darwin|win32|windows)|!= *["']linux""", marker, re.I)
 
 
@@ -216,9 +219,11 @@ def _python_marker(specifier: str) -> str:
 
 
 def _requirement(source: ProjectFile, name: str, given: _Dependency) -> Requirement:
+    """Returns a dependency as a PEP 508 requirement."""
     extras = f"[{','.join(given.extras)}]" if given.extras else ""
     url = f"git+{given.git}" if given.git else given.url
-    url = url or (given.path and as_url(given.path, source.path.parent))
+    if given.path and not url:
+        url = as_url(given.path, source.path.parent)
     text = name + extras
     if not url:
         text += specifier_of(source, given.version)
@@ -235,24 +240,29 @@ def _requirement(source: ProjectFile, name: str, given: _Dependency) -> Requirem
 def read_poetry_lock(
     source: ProjectFile, stack: DeclaredStack, context: Context, declared: DeclaredStack
 ) -> None:
-    """`declared` is what the pyproject.toml beside it asks for, if there is one."""
+    """Adds the packages of a poetry.lock that the project's dependencies lead to.
+
+    `declared` is the stack of the pyproject.toml beside it, or an empty one.
+    """
     lock, step = source.toml(_Lock), InstallStep(dependencies=False, has_rivals=True)
     stack.requires_python = specifier_of(source, str(lock.metadata.get("python-versions", "")))
     roots = [r for earlier in declared.steps for r in earlier.wanted.requirements]
-    markers = _markers(source, lock, roots)
+    markers = _reachable_markers(source, lock, roots)
     for package in lock.package:
         name, origin = normalised(package.name), package.source
         if name not in markers:
             continue
         own = package.markers
-        own = " or ".join(f"({one})" for one in own.values()) if isinstance(own, dict) else own
-        # The walk has dealt with the extras.
-        own = _for_extras(own, context.choice) or markers[name]
+        if isinstance(own, dict):  # one for each group
+            own = " or ".join(f"({one})" for one in own.values())
+        own = _with_extras_settled(own, context.choice) or markers[name]
         given = _Dependency(package.version, markers=own)
-        if origin.type in ("git", "url", "file", "directory"):
-            given = replace(
-                given, **{{"git": "git", "url": "url"}.get(origin.type, "path"): origin.url}
-            )
+        if origin.type == "git":
+            given.git = origin.url
+        elif origin.type == "url":
+            given.url = origin.url
+        elif origin.type in ("file", "directory"):
+            given.path = origin.url
         requirement = _requirement(source, name, given)
         if origin.type == "legacy" and _may_be_linux(own):
             index = Settings(own_indexes=((name, origin.url),))
@@ -263,19 +273,25 @@ def read_poetry_lock(
     stack.add(step)
 
 
-def _for_extras(marker: str, choice: ExtrasAndGroups) -> str:
-    """With each comparison of `extra` settled."""
+def _with_extras_settled(marker: str, choice: ExtrasAndGroups) -> str:
+    """Returns the marker with each comparison of `extra` replaced by a true or a false one."""
 
     def settled(match: re.Match[str]) -> str:
         is_taken = bool({normalised(match[2]), "*"} & set(map(normalised, choice.extras)))
-        return f"os_name {'!=' if is_taken == (match[1] == '==') else '=='} 'none'"
+        holds = is_taken if match[1] == "==" else not is_taken
+        return "os_name != 'none'" if holds else "os_name == 'none'"
 
     return re.sub(r"""extra *([=!]=) *["']([\w.-]+)["']""", settled, marker)
 
 
-def _markers(source: ProjectFile, lock: _Lock, roots: list[Requirement]) -> dict[str, str]:
-    """The packages that the roots lead to. Locks before Poetry 2 have markers only on the edges."""
-    by_name: dict[str, list[_Locked]] = {}
+def _reachable_markers(
+    source: ProjectFile, lock: _Lock, roots: list[Requirement]
+) -> dict[str, str]:
+    """Returns the marker of each locked package that the roots lead to.
+
+    It is gathered from the edges, since locks before Poetry 2 have markers only there.
+    """
+    by_name: dict[str, list[_LockedPackage]] = {}
     for package in lock.package:
         by_name.setdefault(normalised(package.name), []).append(package)
     pending = [(root.name, str(root.marker or "")) for root in roots]
@@ -284,16 +300,16 @@ def _markers(source: ProjectFile, lock: _Lock, roots: list[Requirement]) -> dict
         pending = [
             (n, "") for n, same in by_name.items() if n not in needed and not same[0].optional
         ]
-    ways: dict[str, list[str]] = {}
+    edge_markers: dict[str, list[str]] = {}
     for name, marker in pending:
-        is_new = name not in ways
-        ways.setdefault(name, []).append("" if "extra" in marker else marker)
+        is_new = name not in edge_markers
+        edge_markers.setdefault(name, []).append("" if "extra" in marker else marker)
         if not is_new:
             continue
         for package in by_name.get(name, ()):
             for other, given in package.dependencies.items():
-                pending += [(normalised(other), _marker(source, one)) for one in _each(given)]
+                pending += [(normalised(other), _marker(source, one)) for one in _as_list(given)]
     return {
         name: " or ".join(f"({one})" for one in dict.fromkeys(found)) if all(found) else ""
-        for name, found in ways.items()
+        for name, found in edge_markers.items()
     }

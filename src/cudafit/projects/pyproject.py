@@ -1,4 +1,4 @@
-"""pyproject.toml, with its extras, groups and [tool.uv]; and a script's inline metadata."""
+"""Readers for pyproject.toml, with its extras, groups and [tool.uv], and for inline scripts."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from cudafit.index.platform import Platform
 from cudafit.index.requirements import InstallRequest, RequirementsFiles, parse_requirement
@@ -18,7 +19,7 @@ from cudafit.model.errors import CudafitError
 from cudafit.model.project import Line
 from cudafit.model.text import normalised
 from cudafit.projects import poetry
-from cudafit.projects.folders import cuda_source
+from cudafit.projects.folders import find_cuda_source
 from cudafit.projects.setup import read_setup
 from cudafit.projects.stack import Context, DeclaredStack, ExtrasAndGroups, InstallStep, ProjectFile
 
@@ -59,10 +60,12 @@ class Pyproject(Struct, rename="kebab"):
 
 
 def read_pyproject(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
+    """Adds a pyproject.toml's dependencies, and the chosen extras and groups, to the stack."""
     _read(source, source.toml(Pyproject), stack, context)
 
 
 def read_script(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
+    """Adds the dependencies in a script's `# /// script` block to the stack."""
     if not (block := _SCRIPT.search(source.text)):
         raise CudafitError(f"{source.shown}: its `# /// script` block is not closed by `# ///`")
     table = source._replace(text=re.sub(r"(?m)^# ?", "", block[1])).toml(dict[str, Any])
@@ -70,10 +73,11 @@ def read_script(source: ProjectFile, stack: DeclaredStack, context: Context) -> 
 
 
 def _read(source: ProjectFile, file: Pyproject, stack: DeclaredStack, context: Context) -> None:
+    """Adds a parsed pyproject.toml to the stack, as one install step."""
     step = InstallStep(is_uv="uv" in file.tool)
     step.wanted.settings = uv_settings(file.tool.get("uv", {}), source.path)
     stack.requires_python = file.project.requires_python or stack.requires_python
-    _Reader(stack, step.wanted, context).take(source, file, context.choice, is_top=True)
+    _Reader(stack, step.wanted, context).add_project(source, file, context.choice, is_top=True)
     stack.add(step)
 
 
@@ -87,35 +91,38 @@ class _Reader:
         self._sources: dict[str, tuple[Path, list[_UvSource]]] = {}
         self._indexes: dict[str, str] = {}
 
-    def take(
+    def add_project(
         self, source: ProjectFile, file: Pyproject, choice: ExtrasAndGroups, is_top: bool = False
     ) -> None:
+        """Adds a project's dependencies, and its chosen extras and groups, once.
+
+        For the project at the top, the other extras and groups are noted as offered.
+        """
         if (source.url, choice.extras) in self._seen or len(self._seen) > _MAX_MEMBERS:
             return
         self._seen.add((source.url, choice.extras))
         self._stack.note(source)
         uv = source.toml(_Uv, file.tool.get("uv", {}))
-        self._learn(source, file, uv)
+        self._note_uv_tables(source, file, uv)
         extras, groups = _extras(file), _groups(file, uv)
-        defaults = ["*"] if uv.default_groups == "all" else list(uv.default_groups)
-        taken = {
-            **_taken(extras, choice.extras),
-            **_taken(groups, (*choice.groups, *defaults * choice.default_groups)),
-        }
+        chosen_groups = list(choice.groups)
+        if choice.default_groups:
+            chosen_groups += ["*"] if uv.default_groups == "all" else uv.default_groups
+        taken = _select(extras, choice.extras) | _select(groups, chosen_groups)
         for title, lines in {"": file.project.dependencies, **taken}.items():
             name = re.escape(title).replace(r"\-", "[-_.]")
-            after = title and rf"""^[ \t]*["']?{name}["']?\s*="""
+            after = rf"""^[ \t]*["']?{name}["']?\s*=""" if title else ""
             for text in lines:
                 line = source.line(text, "pep508", rf"""(?<=["']){re.escape(text)}["']""", after)
-                self._ask(source, file, text, line, taken.keys())
+                self._add_requirement(source, file, text, line, taken.keys())
         if is_top:
-            others = {k: v for k, v in (groups | extras).items() if k not in taken}
-            self._stack.offered |= {
-                k: re.findall(r"(?m)^[\w.-]+", "\n".join(v)) for k, v in others.items()
-            }
-        self._take_the_rest(source, file, choice)
+            for title, lines in (groups | extras).items():
+                if title not in taken:
+                    self._stack.offered[title] = re.findall(r"(?m)^[\w.-]+", "\n".join(lines))
+        self._add_nonstandard(source, file, choice)
 
-    def _learn(self, source: ProjectFile, file: Pyproject, uv: _Uv) -> None:
+    def _note_uv_tables(self, source: ProjectFile, file: Pyproject, uv: _Uv) -> None:
+        """Notes the named indexes, the sources and the workspace members of [tool.uv]."""
         folder = source.path.parent
         named = named_indexes(file.tool.get("uv", {}), source.path)
         self._indexes = named | self._indexes
@@ -125,17 +132,22 @@ class _Reader:
             listed = given if isinstance(given, list) else [given]
             self._sources.setdefault(normalised(name), (folder, listed))
         for pattern in uv.workspace.get("members", ()):
-            paths = [] if Path(pattern).is_absolute() else folder.glob(f"{pattern}/pyproject.toml")
-            for path in sorted(paths)[:_MAX_MEMBERS]:
+            if Path(pattern).is_absolute():
+                continue
+            for path in sorted(folder.glob(f"{pattern}/pyproject.toml"))[:_MAX_MEMBERS]:
                 member = ProjectFile.at(path, self._context.session).toml(Pyproject)
                 self._members[normalised(member.project.name)] = path.parent
 
-    def _take_the_rest(self, source: ProjectFile, file: Pyproject, choice: ExtrasAndGroups) -> None:
-        """What is declared outside the standard tables."""
+    def _add_nonstandard(
+        self, source: ProjectFile, file: Pyproject, choice: ExtrasAndGroups
+    ) -> None:
+        """Adds the dependencies in Poetry's tables, dynamic metadata, setup.cfg or setup.py."""
         stack, folder = self._stack, source.path.parent
         has_own = bool(file.project.dependencies)
         if "poetry" in file.tool:
-            poetry.take_tables(source, file.tool["poetry"], choice, stack, self._wanted, has_own)
+            poetry.read_poetry_tables(
+                source, file.tool["poetry"], choice, stack, self._wanted, has_own
+            )
             return
         is_dynamic = "dependencies" in file.project.dynamic
         listed = _files_of_dependencies(file.tool) if is_dynamic else []
@@ -149,25 +161,27 @@ class _Reader:
             if is_dynamic and not scripts:
                 stack.doubt(source.line("dynamic"), "its dependencies are known only to its build")
 
-    def _ask(
+    def _add_requirement(
         self, source: ProjectFile, file: Pyproject, text: str, line: Line, taken: Iterable[str]
     ) -> None:
+        """Adds one requirement from its uv source. A local project's own are added instead."""
         try:
             requirement = parse_requirement(text, source.path.parent)
         except CudafitError as error:
             raise CudafitError(f"{line.file}, line {line.number}: {error}") from None
         choice = ExtrasAndGroups(tuple(sorted(requirement.extras)), default_groups=False)
         if requirement.name == normalised(file.project.name):
-            self.take(source, file, choice)
+            self.add_project(source, file, choice)
             return
         folder, sources = self._sources.get(requirement.name, (Path(), []))
         given = next((one for one in sources if self._applies(one, taken)), _UvSource())
         place = self._members.get(requirement.name) if given.workspace else None
-        place = folder / given.path if given.path else place
+        if given.path:
+            place = folder / given.path
         if place and (place / "pyproject.toml").is_file():
             other = ProjectFile.at(place / "pyproject.toml", self._context.session)
-            self.take(other, other.toml(Pyproject), choice)
-            if found := cuda_source(place):
+            self.add_project(other, other.toml(Pyproject), choice)
+            if found := find_cuda_source(place):
                 self._stack.doubt(line, f"{requirement.name} is compiled from {found} and its like")
             return
         if given.index:
@@ -176,30 +190,43 @@ class _Reader:
             pair = (requirement.name, self._indexes[given.index])
             settings = self._wanted.settings
             self._wanted.settings = replace(settings, own_indexes=(*settings.own_indexes, pair))
-        self._wanted.ask(_relocated(requirement, given, folder), line)
+        self._wanted.ask(_with_source_url(requirement, given, folder), line)
 
     def _applies(self, given: _UvSource, taken: Iterable[str]) -> bool:
-        """A marker on the Python's version is taken for the newest."""
+        """Whether a uv source holds for the target and the extras and groups that are taken.
+
+        Where the project pins no Python, its marker is evaluated for a recent one.
+        """
         only = normalised(given.extra or given.group)
-        marker = given.marker and parse_requirement(f"any; {given.marker}", Path()).marker
+        marker = parse_requirement(f"any; {given.marker}", Path()).marker if given.marker else None
         platform = Platform(self._stack.python or (3, 13), self._context.arch)
-        return (not only or only in taken) and platform.holds(marker or None)
+        return (not only or only in taken) and platform.holds(marker)
 
 
-def _relocated(requirement: Requirement, given: _UvSource, folder: Path) -> Requirement:
+def _with_source_url(requirement: Requirement, given: _UvSource, folder: Path) -> Requirement:
+    """Returns the requirement with the URL of its uv source in place of its version, if any."""
     if not (given.git or given.url or given.path or given.workspace):
         return requirement
     moved = copy(requirement)
-    moved.specifier = type(requirement.specifier)()
-    moved.url = f"git+{given.git}" if given.git else given.url or as_url(given.path, folder)
+    moved.specifier = SpecifierSet()
+    if given.git:
+        moved.url = f"git+{given.git}"
+    else:
+        moved.url = given.url or as_url(given.path, folder)
     return moved
 
 
 def _extras(file: Pyproject) -> dict[str, list[str]]:
+    """Returns the requirements of each extra, by its normalised name."""
     return {normalised(name): lines for name, lines in file.project.optional_dependencies.items()}
 
 
 def _groups(file: Pyproject, uv: _Uv) -> dict[str, list[str]]:
+    """Returns the requirements of each dependency group, with those that it includes.
+
+    `packaging.dependency_groups` would refuse PDM's `-e` entries, and lose the text as written, by
+    which a requirement's line is found.
+    """
     groups = {normalised(name): entries for name, entries in file.dependency_groups.items()}
 
     def lines(name: str, seen: set[str]) -> Iterator[str]:
@@ -211,17 +238,19 @@ def _groups(file: Pyproject, uv: _Uv) -> dict[str, list[str]]:
                 yield from lines(other, seen)
 
     whole = {name: list(lines(name, set())) for name in groups}
-    return whole | (
-        {"dev": whole.get("dev", []) + uv.dev_dependencies} if uv.dev_dependencies else {}
-    )
+    if uv.dev_dependencies:
+        whole["dev"] = whole.get("dev", []) + uv.dev_dependencies
+    return whole
 
 
-def _taken(offered: dict[str, list[str]], names: Iterable[str]) -> dict[str, list[str]]:
+def _select(offered: dict[str, list[str]], names: Iterable[str]) -> dict[str, list[str]]:
+    """Returns the extras or groups with these names. `*` stands for all."""
     wanted = set(map(normalised, names))
     return {name: lines for name, lines in offered.items() if wanted & {name, "*"}}
 
 
 def _files_of_dependencies(tools: dict[str, Any]) -> list[str]:
+    """Returns the requirements files from which setuptools or Hatch reads the dependencies."""
     for keys in (
         ("setuptools", "dynamic", "dependencies", "file"),
         ("hatch", "metadata", "hooks", "requirements_txt", "files"),

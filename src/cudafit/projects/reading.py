@@ -1,4 +1,4 @@
-"""From what the user named, a folder or a file, to the Stacks that it declares."""
+"""Reads a folder or a file that the user named into the stacks that it declares."""
 
 import math
 import os
@@ -13,9 +13,9 @@ from cudafit.model.errors import CudafitError
 from cudafit.model.project import Line
 from cudafit.model.text import listing, normalised
 from cudafit.projects.folders import (
-    cuda_source,
     declaring_files,
     environments_in,
+    find_cuda_source,
     holds_binaries,
     split_extras,
 )
@@ -25,11 +25,11 @@ from cudafit.projects.stack import Context, DeclaredStack, ProjectFile
 
 MAX_STACKS = 24
 _FOR_NVIDIA = re.compile(r"(?i)gpu|cuda|nvidia|(?<![a-z])cu[0-9]{2}")
-_FOR_OTHERS = re.compile(
+_FOR_OTHER_HARDWARE = re.compile(
     r"(?i)(?<![a-z])(cpu|rocm|amd(?!64)|hip|xpu|intel|tpu|hpu|npu|mps|metal|mac(os)?|osx|win(dows)?"
     r"|directml|dml|openvino|vulkan|musa|neuron|ascend)(?![a-z])"
 )
-_ASIDE = re.compile(
+_FOR_DEVELOPMENT = re.compile(
     r"(?i)(?<![a-z])(dev|docs?|tests?|testing|lint|ci|build|all|examples?)(?![a-z])"
 )
 _SUPERSEDES: dict[Format, tuple[Format, ...]] = {
@@ -44,7 +44,11 @@ _SUPERSEDES: dict[Format, tuple[Format, ...]] = {
 def read_project(
     name: str, context: Context, *, is_list: bool = False, locks: bool = True
 ) -> list[DeclaredStack]:
-    """`is_list`: it was named as a requirements file. Without `locks`, their manifests are read."""
+    """Returns the stacks that a folder, a file or a URL declares.
+
+    `is_list` says that it was named as a requirements file, which is read strictly. Without
+    `locks`, a lock's manifest is read in its place.
+    """
     name, extras = split_extras(name)
     choice = context.choice
     extras = tuple(map(normalised, (*choice.extras, *extras)))
@@ -53,7 +57,7 @@ def read_project(
     path, trust = local_path(url), context.session.trust
     if path and path.is_dir():
         trust.enter(path)
-        return _of_folder(path, context, locks)
+        return _stacks_of_folder(path, context, locks)
     # What comes through a pipe, as with `<(pip freeze)`, is taken to lie in the working folder.
     is_piped = path is None or path.is_relative_to("/dev") or path.is_relative_to("/proc")
     if path and not is_piped:
@@ -69,22 +73,23 @@ def read_project(
             raise CudafitError(f"{source.shown} leaves nothing to choose; use cudafit check")
         return read_project(str(manifest), context, locks=False)
     is_strict = is_list and kind in ("requirements", "wheel-lock")
-    stacks = list(_of_file(source, kind, _context_of(source.path), context, is_strict))
-    _mention_kernels(stacks, source.path.parent, kind == "pyproject")
+    stacks = list(_stacks_of_file(source, kind, _build_context_of(source.path), context, is_strict))
+    _note_unbuilt_kernels(stacks, source.path.parent, kind == "pyproject")
     return stacks
 
 
-def _context_of(path: Path) -> Path:
-    """A Dockerfile in `docker/` is nearly always built from the folder above."""
-    is_aside = re.fullmatch(
+def _build_context_of(path: Path) -> Path:
+    """Returns the folder that a Dockerfile is likely built from: for `docker/`, the one above."""
+    is_side_folder = re.fullmatch(
         r"(?i)\.?(docker(files?)?|containers?|devcontainer|deploy|ci)", path.parent.name
     )
-    return path.parent.parent if is_aside else path.parent
+    return path.parent.parent if is_side_folder else path.parent
 
 
-def _of_file(
+def _stacks_of_file(
     source: ProjectFile, kind: Format, folder: Path, context: Context, is_strict: bool = False
 ) -> Iterator[DeclaredStack]:
+    """Yields a file's stacks. A manifest has a further one for each extra or group for a GPU."""
     if kind == "deployment":
         from cudafit.projects.deployments import read_deployment
 
@@ -103,62 +108,65 @@ def _of_file(
         name = f"{source.shown}[{extras}]" if extras else source.shown
         stack = DeclaredStack(name, Line(source.shown), source.path.parent)
         stack.is_strict = is_strict
-        stack.python = (
-            pinned_python(source.path.parent) if kind != "listing" and not is_strict else ()
-        )
+        if kind != "listing" and not is_strict:
+            stack.python = pinned_python(source.path.parent)
         read_manifest(source, kind, stack, context)
         return stack
 
-    yield (plain := read(context))
+    plain = read(context)
+    yield plain
     choice = context.choice
-    others = [] if choice.extras or choice.groups else _for_gpu(plain)[:MAX_STACKS]
+    others = [] if choice.extras or choice.groups else _gpu_extras(plain)[:MAX_STACKS]
     if rest := [name for name in plain.offered if name not in others]:
         plain.remarks.append(f"not judged: {listing(rest)}; add --extra NAME for one of those")
     for name in others:
         yield read(context._replace(choice=choice._replace(extras=(name,), groups=(name,))))
 
 
-def _for_gpu(stack: DeclaredStack) -> list[str]:
-    """The extras and groups that are the project's way to a GPU."""
+def _gpu_extras(stack: DeclaredStack) -> list[str]:
+    """Returns the extras and groups that are the project's way to a GPU."""
     has_own = any(map(_suggests_gpu, stack.lines))
     return [
         name
         for name, packages in stack.offered.items()
-        if not _FOR_OTHERS.search(name)
+        if not _FOR_OTHER_HARDWARE.search(name)
         and (_FOR_NVIDIA.search(name) or (not has_own and any(map(_suggests_gpu, packages))))
     ]
 
 
 def _suggests_gpu(package: str) -> bool:
+    """Whether a package's name is a framework's, or mentions CUDA or a GPU."""
     name = normalised(package)
     is_named = any(name in (*family.names, family.conda) for family in families().values())
     return bool(is_named or framework_of(name) or _FOR_NVIDIA.search(name))
 
 
-def _of_folder(folder: Path, context: Context, locks: bool) -> list[DeclaredStack]:
+def _stacks_of_folder(folder: Path, context: Context, locks: bool) -> list[DeclaredStack]:
+    """Returns the stacks of a folder's manifests and Dockerfiles, or else of its deployments."""
     found = declaring_files(folder)
-    stacks: list[DeclaredStack] = []
     listed = {
         p: k
         for p, k in found.items()
         if k not in ("dockerfile", "deployment") and (locks or k not in LOCKS)
     }
     on_top = {p: k for p, k in listed.items() if p.parent in (folder, folder / "requirements")}
-    recipes = {path: kind for path, kind in found.items() if kind == "dockerfile"}
-    for files in (on_top, {p: k for p, k in listed.items() if p not in on_top}):
-        stacks = stacks or _declared(_chosen(files), folder, context)
+    dockerfiles = {path: kind for path, kind in found.items() if kind == "dockerfile"}
+    stacks = _stacks_of_files(_main_files(on_top), folder, context)
+    if not stacks:
+        below = {path: kind for path, kind in listed.items() if path not in on_top}
+        stacks = _stacks_of_files(_main_files(below), folder, context)
     if not holds_binaries(folder):
-        _mention_kernels(stacks, folder, True)
-    stacks += _declared(_chosen(recipes), folder, context)
-    stacks = stacks or _declared(
-        {p: k for p, k in found.items() if k == "deployment"}, folder, context
-    )
+        _note_unbuilt_kernels(stacks, folder, is_built=True)
+    stacks += _stacks_of_files(_main_files(dockerfiles), folder, context)
+    if not stacks:
+        deployments = {path: kind for path, kind in found.items() if kind == "deployment"}
+        stacks = _stacks_of_files(deployments, folder, context)
     if stacks:
-        stacks[0].remarks += _passed_over(folder, {name for s in stacks for name in s.texts})
+        stacks[0].remarks += _remarks_on_skipped(folder, {name for s in stacks for name in s.texts})
     return stacks
 
 
-def _passed_over(folder: Path, read: set[str]) -> Iterator[str]:
+def _remarks_on_skipped(folder: Path, read: set[str]) -> Iterator[str]:
     """Yields a remark on the folder's other declarations, and one on its environments."""
     files = (path for path, kind in declaring_files(folder, math.inf).items() if kind != "setup")
     if rest := [name for path in files if (name := shown_name(path.as_uri())) not in read]:
@@ -167,8 +175,11 @@ def _passed_over(folder: Path, read: set[str]) -> Iterator[str]:
         yield f"not judged: what is installed in {listing(installed)}; name it to check it"
 
 
-def _chosen(files: Mapping[Path, Format]) -> dict[Path, Format]:
-    """A lock stands for its manifest. Files for other hardware, or for tests, count if alone."""
+def _main_files(files: Mapping[Path, Format]) -> dict[Path, Format]:
+    """Returns the files to judge, leaving out any that another supersedes, as a lock does.
+
+    Files for other hardware, or for development, count only if there is no other.
+    """
 
     def is_superseded(path: Path, kind: Format) -> bool:
         beside = (k for p, k in files.items() if p.parent == path.parent)
@@ -187,22 +198,29 @@ def _chosen(files: Mapping[Path, Format]) -> dict[Path, Format]:
             or any(kind in _SUPERSEDES.get(k, ()) for k in beside)
         )
 
-    standing = {path: kind for path, kind in files.items() if not is_superseded(path, kind)}
+    current = {path: kind for path, kind in files.items() if not is_superseded(path, kind)}
 
     def title(path: Path) -> str:
-        return (
-            f"{path.parent.name}/{path.name}"
-            if path.name == "Dockerfile" and len(files) > 1
-            else path.name
-        )
+        if path.name == "Dockerfile" and len(files) > 1:
+            return f"{path.parent.name}/{path.name}"
+        return path.name
 
     main = {
-        p: k for p, k in standing.items() if _FOR_NVIDIA.search(p.name) or not _ASIDE.search(p.name)
+        p: k
+        for p, k in current.items()
+        if _FOR_NVIDIA.search(p.name) or not _FOR_DEVELOPMENT.search(p.name)
     }
-    return {p: k for p, k in main.items() if not _FOR_OTHERS.search(title(p))} or main or standing
+    return (
+        {p: k for p, k in main.items() if not _FOR_OTHER_HARDWARE.search(title(p))}
+        or main
+        or current
+    )
 
 
-def _declared(files: dict[Path, Format], folder: Path, context: Context) -> list[DeclaredStack]:
+def _stacks_of_files(
+    files: Mapping[Path, Format], folder: Path, context: Context
+) -> list[DeclaredStack]:
+    """Returns the stacks that these files declare, without those that another includes."""
     stacks: list[DeclaredStack] = []
     for path, named in list(files.items())[:MAX_STACKS]:
         source = ProjectFile.at(path, context.session)
@@ -215,7 +233,7 @@ def _declared(files: dict[Path, Format], folder: Path, context: Context) -> list
                 for f in declaring_files(path.parent)
                 if f not in files
             )
-            stacks += _of_file(source, kind, path.parent if is_own else folder, context)
+            stacks += _stacks_of_file(source, kind, path.parent if is_own else folder, context)
     stacks = [stack for stack in stacks if stack.declares]
     # A setup.py that computes its dependencies nearly always reads the list beside it.
     stacks = [s for s in stacks if s.lines or not s.name.endswith("setup.py")] or stacks
@@ -234,7 +252,8 @@ def _declared(files: dict[Path, Format], folder: Path, context: Context) -> list
     ]
 
 
-def _mention_kernels(stacks: list[DeclaredStack], folder: Path, is_built: bool) -> None:
-    if stacks and is_built and (found := cuda_source(folder)):
+def _note_unbuilt_kernels(stacks: list[DeclaredStack], folder: Path, is_built: bool) -> None:
+    """Marks the first stack as undecided if the project `is_built` and has CUDA sources."""
+    if stacks and is_built and (found := find_cuda_source(folder)):
         why = f"the project's own kernels, such as {found}, are not built yet; see `cudafit build`"
         stacks[0].doubt(stacks[0].start, why)

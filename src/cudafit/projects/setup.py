@@ -1,4 +1,4 @@
-"""setup.cfg, and as much of a setup.py as can be read without running it."""
+"""Reads setup.cfg, and as much of a setup.py as can be read without running it."""
 
 import ast
 import configparser
@@ -11,11 +11,19 @@ from cudafit.projects.stack import Context, DeclaredStack, InstallStep, ProjectF
 
 
 def read_setup(source: ProjectFile, stack: DeclaredStack, context: Context) -> None:
+    """Adds the `install_requires` of a setup.py or a setup.cfg to the stack.
+
+    Where that is computed, the one requirements file that the text names is read instead.
+    """
     if "install_requires" not in source.text:
         return
     stack.note(source)
     step, folder = InstallStep(), source.path.parent
-    lines = _of_script(source.text) if source.path.suffix == ".py" else _of_settings(source.text)
+    lines = (
+        _requires_in_script(source.text)
+        if source.path.suffix == ".py"
+        else _requires_in_cfg(source.text)
+    )
     if lines is None:
         named = re.findall(r"[\w./-]*requirements[\w./-]*\.(?:txt|in)", source.text)
         if len(set(named)) == 1 and (folder / named[0]).is_file():
@@ -32,7 +40,8 @@ def read_setup(source: ProjectFile, stack: DeclaredStack, context: Context) -> N
     stack.add(step)
 
 
-def _of_settings(text: str) -> list[str] | None:
+def _requires_in_cfg(text: str) -> list[str] | None:
+    """Returns a setup.cfg's `install_requires`, or None if it is broken or names a file."""
     parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#",))
     try:
         parser.read_string(text)
@@ -42,8 +51,11 @@ def _of_settings(text: str) -> list[str] | None:
     return None if listed.startswith("file:") else list(filter(None, listed.split("\n")))
 
 
-def _of_script(text: str) -> list[str] | None:
-    """Only a literal list, or a name that is given one and used for nothing else."""
+def _requires_in_script(text: str) -> list[str] | None:
+    """Returns a setup.py's `install_requires`, or None if it is computed.
+
+    It must be a literal list, or a name that is given one and used for nothing else.
+    """
     try:
         nodes = list(ast.walk(ast.parse(text)))
         (value,) = (
@@ -51,7 +63,8 @@ def _of_script(text: str) -> list[str] | None:
         )
         if isinstance(value, ast.Name):
             name = value.id
-            _, _ = (n for n in nodes if isinstance(n, ast.Name) and n.id == name)
+            if sum(isinstance(n, ast.Name) and n.id == name for n in nodes) != 2:
+                return None
             (value,) = (
                 n.value
                 for n in nodes

@@ -1,4 +1,4 @@
-"""One environment as a project's files describe it, and the files that it is read from."""
+"""The records of a stack, which is one environment as a project's files describe it."""
 
 import re
 from collections.abc import Callable
@@ -23,24 +23,35 @@ T = TypeVar("T")
 
 
 class ProjectFile(NamedTuple):
+    """The URL and the text of one of a project's files."""
+
     url: str
     text: str
 
     @classmethod
     def at(cls, path: Path, session: Session) -> "ProjectFile":
-        return cls(url := path.absolute().as_uri(), read_text(url, session))
+        """Reads the file at a path, if the session's trust allows it."""
+        url = path.absolute().as_uri()
+        return cls(url, read_text(url, session))
 
     @property
     def path(self) -> Path:
+        """Its path, or just its name if it is remote."""
         return local_path(self.url) or Path(file_name(self.url))
 
     @property
     def shown(self) -> str:
+        """Its name in reports."""
         return shown_name(self.url)
 
     def line(self, token: str, form: Form = "fixed", pattern: str = "", after: str = "") -> Line:
-        """The first line outside a comment that holds `token`, or else matches `pattern`."""
-        start = found.start() if after and (found := re.search(after, self.text, re.M)) else 0
+        """Returns the first line that holds `token` outside a comment, or else line 1.
+
+        A `pattern` is searched for in the token's place. The search starts where `after` matches.
+        """
+        start = 0
+        if after and (found := re.search(after, self.text, re.M)):
+            start = found.start()
         for match in re.compile(pattern or re.escape(token), re.M).finditer(self.text, start):
             before = self.text[self.text.rfind("\n", 0, match.start()) + 1 : match.start()]
             if "#" not in before or self.path.suffix == ".py":
@@ -48,17 +59,17 @@ class ProjectFile(NamedTuple):
         return Line(self.shown)
 
     def toml(self, shape: type[T], table: Any = None) -> T:
-        """The whole file, or one of its tables."""
+        """Returns the file's TOML as a `shape`, or else the given `table` of it."""
         try:
-            return msgspec.convert(
-                msgspec.toml.decode(self.text) if table is None else table, shape
-            )
+            if table is None:
+                table = msgspec.toml.decode(self.text)
+            return msgspec.convert(table, shape)
         except (msgspec.MsgspecError, RecursionError) as error:
             raise CudafitError(f"{self.shown}: {error}") from None
 
 
 class ExtrasAndGroups(NamedTuple):
-    """What is taken of a project besides its plain dependencies. `*` stands for all."""
+    """The extras and groups that are taken besides the plain dependencies. `*` stands for all."""
 
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
@@ -82,6 +93,8 @@ class InstallStep:
 
 @dataclass
 class Conda:
+    """What a project asks of conda: specs to solve, or the files of a lock."""
+
     specs: list[str] = field(default_factory=list)
     channels: list[str] = field(default_factory=list)
     locked: list[CondaFile] | None = None
@@ -91,10 +104,12 @@ class Conda:
 
 @dataclass
 class Container:
+    """The base image of a stack, and what is set on top of it."""
+
     base: str
     line: Line
     variables: dict[str, str] = field(default_factory=dict)
-    """Its own. `${NAME}` in a value stands for the base image's."""
+    """The variables that it sets. `${NAME}` in a value stands for the base image's."""
     command: tuple[str, ...] = ()
     system_packages: list[str] = field(default_factory=list)
     is_isolated: bool = False
@@ -105,6 +120,8 @@ class Container:
 
 @dataclass
 class DeclaredStack:
+    """One environment that a project declares: its install steps, and where each came from."""
+
     name: str
     start: Line
     folder: Path
@@ -124,12 +141,15 @@ class DeclaredStack:
     """A list that the user named: what cannot be installed is an error, not a doubt."""
 
     def note(self, source: ProjectFile) -> None:
+        """Records that a file was read."""
         self.texts[source.shown] = source.text
 
     def doubt(self, line: Line, summary: str, uncertainty: Uncertainty = "open") -> None:
+        """Records that a line was not read, and what that could change."""
         self.gaps.append(Gap(line, summary, uncertainty))
 
     def add(self, step: InstallStep) -> None:
+        """Appends an install step, with its files, its lines and whatever it could not read."""
         for line, why in step.wanted.refused_sources:
             # Another index could only offer strangers' packages under these names.
             step.wanted.requirements = []
@@ -152,6 +172,7 @@ class DeclaredStack:
 
     @property
     def declares(self) -> bool:
+        """Whether it holds anything to judge or to report."""
         has_wheels = any(step.wanted.requirements or step.locked for step in self.steps)
         return bool(has_wheels or self.conda or self.gaps or self.container or self.offered)
 

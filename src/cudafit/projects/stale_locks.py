@@ -1,4 +1,4 @@
-"""Whether a lock was made before its manifest last changed. Files' dates cannot tell that."""
+"""Finds where a lock differs from its manifest. The files' dates cannot tell if it is stale."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _IS_THE_PROJECT = re.compile(r'(?m)^source = \{ (?:editable|virtual) = "\." \}')
 def differences(
     lock: ProjectFile, kind: Format, locked: DeclaredStack, declared: DeclaredStack
 ) -> Iterator[str]:
-    """Yields each way in which the lock does not answer to its manifest."""
+    """Yields each way in which the lock does not match its manifest."""
     if kind in ("wheel-lock", "poetry-lock"):
         yield from _unmet(declared, _versions_in(lock))
     if kind == "wheel-lock":
@@ -28,6 +28,7 @@ def differences(
 
 
 def _versions_in(lock: ProjectFile) -> dict[str, list[str]]:
+    """Returns the versions of each package in a uv.lock or a poetry.lock."""
     versions: dict[str, list[str]] = {}
     for name, version in _PACKAGE.findall(lock.text):
         versions.setdefault(normalised(name), []).append(version)
@@ -35,6 +36,7 @@ def _versions_in(lock: ProjectFile) -> dict[str, list[str]]:
 
 
 def _unmet(declared: DeclaredStack, versions: dict[str, list[str]]) -> Iterator[str]:
+    """Yields a phrase for each requirement that the locked versions do not meet."""
     for step in declared.steps:
         overridden = {_name_in(line) for line in step.wanted.settings.overrides}
         for asked in (r for r in step.wanted.requirements if r.name not in overridden):
@@ -46,11 +48,12 @@ def _unmet(declared: DeclaredStack, versions: dict[str, list[str]]) -> Iterator[
 
 
 def _is_met(asked: Requirement, versions: dict[str, list[str]]) -> bool:
+    """Whether a locked version meets the requirement. A package with no version meets any."""
     return any(not version or allows(asked.specifier, version) for version in versions[asked.name])
 
 
 def _dropped(lock: ProjectFile, declared: DeclaredStack) -> Iterator[str]:
-    """Yields what a uv.lock has the project depend on, and its pyproject.toml no longer names."""
+    """Yields a phrase for each dependency that a uv.lock has and its pyproject.toml has dropped."""
     block = next(filter(_IS_THE_PROJECT.search, lock.text.split("[[package]]")), None)
     if not (block and declared.texts):
         return
@@ -72,6 +75,7 @@ def _folders_in(lock: ProjectFile) -> set[str]:
 
 
 def _unmet_by_conda(locked: DeclaredStack, declared: DeclaredStack) -> Iterator[str]:
+    """Yields a phrase for each spec or requirement that a conda or pixi lock does not meet."""
     from rattler import MatchSpec, Version, VersionSpec
 
     assert locked.conda
@@ -94,5 +98,6 @@ def _unmet_by_conda(locked: DeclaredStack, declared: DeclaredStack) -> Iterator[
 
 
 def _name_in(line: str, as_conda: bool = False) -> str:
+    """Returns the package's name at the start of a requirement or a conda spec."""
     name = re.split(r"[^\w.-]", line.strip())[0]
     return name.lower() if as_conda else normalised(name)
