@@ -21,20 +21,23 @@ MAX_DOWNLOAD = 16 << 30
 
 _BLOCK = 64 << 10
 # Below these sizes, another round trip costs more than the bytes that it would save.
-_WHOLE_UP_TO = 1 << 20
+_MAX_FETCHED_WHOLE = 1 << 20
 _GAP_BLOCKS = 2
 _PIECE_BLOCKS = 256
 _CONNECTIONS = 4
 _RANGE = re.compile(r"bytes ([0-9]{1,15})-([0-9]{1,15})/([0-9]{1,15})")
-_PLAIN = {"Accept-Encoding": "identity"}
+_UNCOMPRESSED = {"Accept-Encoding": "identity"}
 
 
 class _IgnoresRangesError(Exception):
-    pass
+    """The server did not answer with the range that was asked for."""
 
 
 class Download:
-    """Pieces land in a sparse, nameless file, while readers wait only for the ones they need."""
+    """A remote file, fetched in pieces into a sparse temporary file.
+
+    A reader waits only for the pieces that it needs.
+    """
 
     def __init__(self, client: Client, link: IndexFile, advance: Advance = lambda _: None) -> None:
         self.size = 0
@@ -45,7 +48,7 @@ class Download:
         self._lock = threading.RLock()
         self._pool = ThreadPoolExecutor(_CONNECTIONS)
         self._blocks: dict[int, Future[None] | None] = {}
-        """Those that are on their way, or (None) that were here from the start."""
+        """The fetch of each block that was asked for; None if it came with the first answer."""
         self._arrived_whole = False
         self._whole_lock = threading.Lock()
         self._start()
@@ -55,35 +58,39 @@ class Download:
         self._file.close()
 
     def open(self) -> IO[bytes]:
+        """Returns a new reader of the file, with a position of its own."""
         return io.BufferedReader(_Reader(self), 1024)
 
     @property
     def share(self) -> float:
-        """How much of it has been asked for."""
-        return 1 if self._arrived_whole else len(self._blocks) / -(-self.size // _BLOCK)
+        """The fraction of the file that has been asked for."""
+        return 1 if self._arrived_whole else len(self._blocks) / len(_blocks_of(0, self.size))
 
     def want(self, spans: Iterable[tuple[int, int]]) -> None:
-        """Start to fetch these ranges, the earlier ones first."""
+        """Starts to fetch these byte ranges, the earlier ones first."""
         with self._lock:
-            for piece in [] if self._arrived_whole else self._pieces(spans):
+            if self._arrived_whole:
+                return
+            for piece in self._pieces(spans):
                 start, end = piece[0] * _BLOCK, min((piece[-1] + 1) * _BLOCK, self.size)
-                coming = self._pool.submit(self._fetch_piece, start, end)
-                self._blocks.update(dict.fromkeys(piece, coming))
+                future = self._pool.submit(self._fetch_piece, start, end)
+                self._blocks.update(dict.fromkeys(piece, future))
 
     def read_into(self, position: int, buffer: memoryview) -> int:
+        """Fills a buffer from a position once those bytes have arrived, and returns their count."""
         end = min(position + len(buffer), self.size)
         if end <= position:
             return 0
         self.want([(position, end)])
-        for coming in {self._blocks.get(block) for block in _blocks_of(position, end)}:
-            if coming:
-                coming.result()
+        for future in {self._blocks.get(block) for block in _blocks_of(position, end)}:
+            if future:
+                future.result()
         with self._lock:
             self._file.seek(position)
             return self._file.readinto(buffer[: end - position]) or 0
 
     def _pieces(self, spans: Iterable[tuple[int, int]]) -> list[list[int]]:
-        """The blocks of each request that is still to be made."""
+        """Returns the blocks of each request that the ranges still need, bridging small gaps."""
         order: dict[int, int] = {}
         for place, (start, end) in enumerate(spans):
             for block in _blocks_of(start, min(end, self.size)):
@@ -101,41 +108,50 @@ class Download:
         return sorted(pieces, key=lambda piece: min(order[block] for block in piece))
 
     def _start(self) -> None:
-        """A zip's directory is at its end, so the first request asks for that."""
+        """Makes the first request, which learns the size and whether the server takes ranges.
+
+        For a large wheel it asks for the end, where a zip's directory is.
+        """
         size = self._link.size
-        if self._link.is_wheel and (size is None or size > _WHOLE_UP_TO):
+        if self._link.is_wheel and (size is None or size > _MAX_FETCHED_WHOLE):
             # Some CDNs refuse a range that is counted from the end.
             first = max(0, (size or 0) - 2 * _BLOCK) // _BLOCK * _BLOCK
             wanted = f"bytes={first}-" if size else f"bytes=0-{_BLOCK - 1}"
             try:
-                self._client.fetch(self._link.url, self._take_first, _PLAIN | {"Range": wanted})
-                self.want([(0, self.size)] if self.size <= _WHOLE_UP_TO else [])
+                self._client.fetch(
+                    self._link.url, self._store_first, _UNCOMPRESSED | {"Range": wanted}
+                )
+                if self.size <= _MAX_FETCHED_WHOLE:
+                    self.want([(0, self.size)])
                 return
             except RefusedError as error:
                 if error.status not in (400, 405, 416, 501):
                     raise
             except _IgnoresRangesError:
                 pass
-        self._client.fetch(self._link.url, self._take_whole, _PLAIN)
+        self._client.fetch(self._link.url, self._store_whole, _UNCOMPRESSED)
 
-    def _take_first(self, response: Response) -> None:
+    def _store_first(self, response: Response) -> None:
+        """Stores the first answer, which may be a range or the whole file."""
         if response.status_code != 206:
-            return self._take_whole(response)
+            return self._store_whole(response)
         start, end, self.size = _range_of(response)
-        self._refuse_huge(self.size)
+        self._require_within_limit(self.size)
         if start % _BLOCK or (end % _BLOCK and end != self.size):
             raise _IgnoresRangesError
-        self._take(response, start, end)
+        self._store(response, start, end)
         self._blocks.update(dict.fromkeys(_blocks_of(start, end)))
         return None
 
-    def _take_whole(self, response: Response) -> None:
+    def _store_whole(self, response: Response) -> None:
         declared = response.headers.get("content-length", "")
-        self._refuse_huge(int(declared) if declared.isdecimal() else 0)
-        self.size = self._take(response, 0, None)
+        self._require_within_limit(int(declared) if declared.isdecimal() else 0)
+        self.size = self._store(response, 0, None)
         self._arrived_whole = True
 
     def _fetch_piece(self, start: int, end: int) -> None:
+        """Fetches one range, or else the whole file if the server ignores the range."""
+
         def take(response: Response) -> None:
             if response.status_code != 206:
                 raise _IgnoresRangesError
@@ -144,23 +160,24 @@ class Download:
                 raise CudafitError(f"{self._link.name} changed while it was read")
             if (first, last) != (start, end):
                 raise _IgnoresRangesError
-            self._take(response, start, end)
+            self._store(response, start, end)
 
         try:
             if not self._arrived_whole:
-                headers = _PLAIN | {"Range": f"bytes={start}-{end - 1}"}
+                headers = _UNCOMPRESSED | {"Range": f"bytes={start}-{end - 1}"}
                 self._client.fetch(self._link.url, take, headers)
         except _IgnoresRangesError:
             # Behind one address there may be servers with ranges and without.
             with self._whole_lock:
                 if not self._arrived_whole:
-                    self._client.fetch(self._link.url, self._take_whole, _PLAIN)
+                    self._client.fetch(self._link.url, self._store_whole, _UNCOMPRESSED)
 
-    def _take(self, response: Response, start: int, end: int | None) -> int:
+    def _store(self, response: Response, start: int, end: int | None) -> int:
+        """Writes a response's body into the file from `start`, and returns where it ended."""
         position = start
         try:
             for chunk in self._client.chunks(response):
-                self._refuse_huge(position + len(chunk))
+                self._require_within_limit(position + len(chunk))
                 if end is not None and position + len(chunk) > end:
                     raise _IgnoresRangesError
                 self._write(position, chunk)
@@ -183,17 +200,19 @@ class Download:
             advice = f"set TMPDIR to a folder with room for {self._link.name}"
             raise CudafitError(f"{tempfile.gettempdir()}: {error.strerror}; {advice}") from None
 
-    def _refuse_huge(self, size: int) -> None:
+    def _require_within_limit(self, size: int) -> None:
         if size > MAX_DOWNLOAD:
             limit = f"the limit of {MAX_DOWNLOAD >> 30} GiB"
             raise CudafitError(f"{self._link.name} is larger than {limit}")
 
 
 def _blocks_of(start: int, end: int) -> range:
+    """Returns the numbers of the blocks that a byte range touches."""
     return range(start // _BLOCK, -(-end // _BLOCK))
 
 
 def _range_of(response: Response) -> tuple[int, int, int]:
+    """Returns the start, the exclusive end and the file's size from `Content-Range`."""
     if not (match := _RANGE.fullmatch(response.headers.get("content-range", ""))):
         raise _IgnoresRangesError
     start, end, size = int(match[1]), int(match[2]) + 1, int(match[3])
@@ -203,6 +222,8 @@ def _range_of(response: Response) -> tuple[int, int, int]:
 
 
 class _Reader(io.RawIOBase):
+    """A seekable stream over a download."""
+
     def __init__(self, download: Download) -> None:
         self._download = download
         self._position = 0
@@ -214,7 +235,8 @@ class _Reader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._download.size)[whence]
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._download.size}
+        position = origins[whence] + offset
         if position < 0:
             raise OSError("a position before the start")
         self._position = position

@@ -1,4 +1,4 @@
-"""HTTP with the user's certificates, proxy and logins, tried again when a failure may pass."""
+"""An HTTP client with the user's certificates, proxy and logins, which retries."""
 
 import os
 import socket
@@ -20,20 +20,25 @@ from cudafit.model.errors import CudafitError, OutOfReachError
 
 T = TypeVar("T")
 
-_PASSING = (408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 527)
-_GATHERED = 16
+_TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 527)
+_CHUNKS_PER_BATCH = 16
 _RETRIES = 5
 _TIMEOUT = 30.0
-_LEAST_IN_TIMEOUT = 1024  # bytes: a server that sends fewer has as good as stalled
+_MIN_BYTES_PER_TIMEOUT = 1024  # bytes: a server that sends fewer has as good as stalled
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 _NO_CONNECTION = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
-_NEVER_PASSES = (httpx.UnsupportedProtocol, httpx.LocalProtocolError)
+_PERMANENT_ERRORS = (httpx.UnsupportedProtocol, httpx.LocalProtocolError)
 
 
 class RefusedError(CudafitError):
+    """The server answered with a status that is not a success."""
+
     def __init__(self, url: str, status: int, message: str = "") -> None:
-        advice = "; give a login in the URL or in ~/.netrc" if status in (401, 403) else ""
-        advice = f": {message}" if message else advice
+        advice = ""
+        if message:
+            advice = f": {message}"
+        elif status in (401, 403):
+            advice = "; give a login in the URL or in ~/.netrc"
         reason = f"{status} {httpx.codes.get_reason_phrase(status)}".strip()
         super().__init__(f"{redacted(url)}: the server answered {reason}{advice}")
         self.status = status
@@ -44,7 +49,7 @@ class BrokenAnswerError(Exception):
 
 
 class Client:
-    """Safe to share between threads."""
+    """Fetches URLs under the user's settings. It is safe to share between threads."""
 
     def __init__(self, settings: Settings, logins: Logins) -> None:
         self._settings = settings
@@ -56,13 +61,14 @@ class Client:
         stopped_on_signal.add(self)
 
     def stop(self) -> None:
-        """End the transfers of all threads, also those that wait for a silent server."""
+        """Ends the transfers of all threads, also those that wait for a silent server."""
         self._stopped.set()
         for each in list(self._sockets):
             with suppress(OSError):
                 socket.socket.shutdown(each, socket.SHUT_RDWR)
 
     def _note_socket(self, event: str, details: Mapping[str, Any]) -> None:
+        """Remembers each socket that httpx opens, so that `stop` can shut it down."""
         if event.endswith(("connect_tcp.complete", "start_tls.complete")):
             self._sockets.add(details["return_value"].get_extra_info("socket"))
 
@@ -73,7 +79,10 @@ class Client:
         headers: Mapping[str, str] | None = None,
         method: str = "GET",
     ) -> T:
-        """`consume` is given a successful response, and is called again if its body breaks off."""
+        """Requests a URL, and returns what `consume` makes of the successful response.
+
+        A transient failure is retried, so `consume` is called again if the body breaks off.
+        """
         if self._settings.offline:
             raise CudafitError(f"{redacted(url)} is not in the cache, and cudafit is offline")
         tries = 1 + (_RETRIES if self._settings.retries is None else self._settings.retries)
@@ -87,22 +96,23 @@ class Client:
                 with closing(self._send(method, url, headers)) as response:
                     if response.is_success:
                         return consume(response)
-                    message = self._message(response) or self._about_login(url, response)
+                    message = self._message(response) or self._login_advice(url, response)
                     failure = RefusedError(url, response.status_code, message)
-                if response.status_code not in _PASSING:
+                if response.status_code not in _TRANSIENT_STATUSES:
                     break
                 asked = response.headers.get("retry-after", "")
-                pause = max(pause, float(asked)) if asked.isdecimal() else pause
-                if asked.isdecimal() and float(asked) > _LONGEST_PAUSE:
+                seconds = float(asked) if asked.isdecimal() else 0.0
+                if seconds > _LONGEST_PAUSE:
                     break  # asking sooner would only be refused again
+                pause = max(pause, seconds)
             except (httpx.HTTPError, httpx.InvalidURL, BrokenAnswerError) as error:
                 kind = OutOfReachError if isinstance(error, _NO_CONNECTION) else CudafitError
                 failure = kind(redacted(f"{url}: {str(error) or type(error).__name__}"))
-                if not _may_pass(error):
+                if not _is_transient(error):
                     break
         raise failure
 
-    def _about_login(self, url: str, refusal: httpx.Response) -> str:
+    def _login_advice(self, url: str, refusal: httpx.Response) -> str:
         """Returns what became of the user's login, if the server asks for one and there is one."""
         if refusal.status_code != httpx.codes.UNAUTHORIZED:
             return ""
@@ -113,36 +123,40 @@ class Client:
         return ""
 
     def _message(self, refusal: httpx.Response) -> str:
-        """What the server says of its refusal, where the protocol has a place for that."""
+        """Returns the server's reason for a refusal, where the protocol has a place for one."""
         return ""
 
     def _tls(self, verify: bool) -> ssl.SSLContext:
         return _tls(self._settings, verify)
 
     def chunks(self, response: httpx.Response) -> Iterator[bytes]:
-        """TLS hands over 16 kB at a time, which is too little to take a lock and write for."""
+        """Yields a response's body in large chunks, and gives up on a server that stalls.
+
+        TLS hands over 16 kB at a time, which is too little to take a lock and write for.
+        """
         gathered: list[bytes] = []
-        patience = self._settings.timeout or _TIMEOUT
+        timeout = self._settings.timeout or _TIMEOUT
         waited, received, since = 0.0, 0, time.monotonic()
         for chunk in response.iter_bytes():
             if self._stopped.is_set():
                 raise CudafitError("stopped")
             waited, received = waited + time.monotonic() - since, received + len(chunk)
-            if received >= _LEAST_IN_TIMEOUT:
+            if received >= _MIN_BYTES_PER_TIMEOUT:
                 waited, received = 0.0, 0
-            elif waited > patience:
+            elif waited > timeout:
                 raise CudafitError(
                     f"{redacted(str(response.url))}: timed out, with only {received} bytes "
                     f"in {waited:.0f} seconds"
                 )
             gathered.append(chunk)
-            if len(gathered) == _GATHERED or len(chunk) > 1 << 20:
+            if len(gathered) == _CHUNKS_PER_BATCH or len(chunk) > 1 << 20:
                 yield b"".join(gathered)
                 gathered.clear()
             since = time.monotonic()
         yield b"".join(gathered)
 
     def body(self, response: httpx.Response, most: int) -> bytes:
+        """Returns a response's whole body, which may have `most` bytes at most."""
         data = bytearray()
         for chunk in self.chunks(response):
             data += chunk
@@ -152,7 +166,10 @@ class Client:
         return bytes(data)
 
     def _send(self, method: str, url: str, headers: Mapping[str, str] | None) -> httpx.Response:
-        """Redirects are followed here, so that each host gets its own login and trust."""
+        """Sends one request, and returns the response with its body unread.
+
+        Redirects are followed here, so that each host gets its own login and trust.
+        """
         for _ in range(20):
             own = dict(headers or {})
             client = self._client(url)
@@ -166,10 +183,16 @@ class Client:
         raise httpx.TooManyRedirects("too many redirects")
 
     def _client(self, url: str) -> httpx.Client:
+        """Returns the httpx client for a URL, which verifies TLS unless the host is trusted."""
         parts = split(url)
         trusted = {host.lower().rpartition("//")[2] for host in self._settings.trusted_hosts}
         is_trusted = not trusted.isdisjoint((parts.hostname, parts.netloc.lower(), "*"))
-        kind = "plain" if parts.scheme == "http" else "trusted" if is_trusted else "verified"
+        if parts.scheme == "http":
+            kind = "plain"
+        elif is_trusted:
+            kind = "trusted"
+        else:
+            kind = "verified"
         with self._lock:
             if kind not in self._clients:
                 self._clients[kind] = self._open(verify=kind == "verified")
@@ -193,6 +216,7 @@ class Client:
 
 
 def _tls(settings: Settings, verify: bool) -> ssl.SSLContext:
+    """Returns a TLS context with the user's certificates, or else the system's and certifi's."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if not verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -210,7 +234,7 @@ def _tls(settings: Settings, verify: bool) -> ssl.SSLContext:
     return context
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     is_transport = isinstance(error, httpx.TransportError | BrokenAnswerError)
-    lasts = isinstance(error, _NEVER_PASSES) or "CERTIFICATE_VERIFY_FAILED" in str(error)
-    return is_transport and not lasts
+    is_permanent = isinstance(error, _PERMANENT_ERRORS) or "CERTIFICATE_VERIFY_FAILED" in str(error)
+    return is_transport and not is_permanent

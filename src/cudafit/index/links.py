@@ -1,4 +1,4 @@
-"""A file that an index offers, and the pages that list them."""
+"""The record of a file that an index offers, and parsers for the pages that list them."""
 
 import hashlib
 import re
@@ -20,8 +20,10 @@ _DIGEST = re.compile(rf"(?:^|&)({'|'.join(_ALGORITHMS)})=([0-9a-fA-F]+)")
 
 
 class IndexFile(Struct, frozen=True, array_like=True):
+    """A wheel, an sdist or a conda package: where it is, and what is known of it."""
+
     name: str
-    """The file's."""
+    """The file's name, not the project's."""
     url: str
     digests: tuple[str, ...] = ()
     """Such as `sha256:3fa9`. The file must match one of them."""
@@ -35,6 +37,7 @@ class IndexFile(Struct, frozen=True, array_like=True):
 
     @classmethod
     def of_url(cls, url: str, requires_python: str = "", yanked: bool = False) -> "IndexFile":
+        """Returns the file at a URL, with the digest in the URL's fragment if it has one."""
         url, fragment = urldefrag(url)
         digests = strongest(dict(_DIGEST.findall(fragment)))
         return cls(file_name(url), url, digests, None, requires_python, yanked)
@@ -44,7 +47,7 @@ class IndexFile(Struct, frozen=True, array_like=True):
         return self.name.lower().endswith(".whl")
 
     def verify(self, file: IO[bytes]) -> str:
-        """Returns the digest that matched."""
+        """Hashes a file, and returns the digest that it matches. Raises CudafitError if none."""
         hashers = {name: hashlib.new(name) for name, _ in (d.split(":") for d in self.digests)}
         while chunk := file.read(1 << 20):
             for hasher in hashers.values():
@@ -58,6 +61,7 @@ class IndexFile(Struct, frozen=True, array_like=True):
 
 
 def strongest(hashes: dict[str, str]) -> tuple[str, ...]:
+    """Returns the strongest valid hash as a tuple of one digest, or an empty one."""
     for name in _ALGORITHMS:
         if _HEX.fullmatch(hashes.get(name, "")):
             return (f"{name}:{hashes[name].lower()}",)
@@ -79,6 +83,7 @@ class _Page(Struct):
 
 
 def parse_page(url: str, data: bytes, is_json: bool) -> list[IndexFile]:
+    """Returns the files on an index's page, in the JSON or the HTML form of the simple API."""
     try:
         links = _json_links(url, data) if is_json else _html_links(url, data)
         # A page from the network has no business naming files on this machine.
@@ -89,6 +94,7 @@ def parse_page(url: str, data: bytes, is_json: bool) -> list[IndexFile]:
 
 
 def _joined(base: str, url: str) -> str:
+    """Returns a link as an absolute URL. The usual case skips `urljoin`, which is slow."""
     return url if url.startswith("https://") else urljoin(base, url)
 
 
@@ -106,6 +112,8 @@ def _json_links(url: str, data: bytes) -> Iterator[IndexFile]:
 
 
 class _Anchors(HTMLParser):
+    """Collects the `a` and `base` tags of a page, with their attributes."""
+
     def __init__(self) -> None:
         super().__init__()
         self.found: list[tuple[str, dict[str, str | None]]] = []

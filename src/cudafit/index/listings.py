@@ -1,4 +1,4 @@
-"""The packages in pasted text: `pip list`, `pip freeze`, `conda list` and collect_env."""
+"""Finds the packages in pasted `pip list`, `pip freeze`, `conda list` and collect_env."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _CONDA_ROW = re.compile(
     rf"(?:\[conda\] )?{_NAME} +{_VERSION} +(?P<build>[\w.+]+)(?: +(?P<channel>[\w:/.<>@%-]+))?"
 )
 _EXPORTED = re.compile(rf"{_NAME}={_VERSION}=(?P<build>[\w.+]+)")
-_RULE = re.compile(r"[-\u2500 ]*")
+_TABLE_RULE = re.compile(r"[-\u2500 ]*")
 _TORCH = re.compile(rf"PyTorch version *: *{_VERSION}")
 
 
@@ -34,7 +34,10 @@ class ListedPackage(NamedTuple):
 
 
 def listed_packages(text: str) -> list[ListedPackage]:
-    """Each package once. pip also lists what conda installed, so conda's word counts."""
+    """Returns each package in the text once.
+
+    pip also lists what conda installed, so conda's row wins.
+    """
     found: dict[str, ListedPackage] = {}
     for package in _rows(text):
         first = found.setdefault(package.name, package)
@@ -47,7 +50,7 @@ def listed_packages(text: str) -> list[ListedPackage]:
 
 
 def is_table(text: str) -> bool:
-    """Whether it is a listing that no installer would take as a requirements file."""
+    """Whether a text is a listing that no installer would take as a requirements file."""
     return any(
         _PIP_HEADER.match(line)
         or _CONDA_HEADER.match(line)
@@ -58,23 +61,26 @@ def is_table(text: str) -> bool:
 
 
 def _rows(text: str) -> Iterator[ListedPackage]:
+    """Yields a package for each line that lists one, repeats included."""
     table: re.Pattern[str] | None = None
     for number, line in enumerate(pasted_lines(text), 1):
-        if _PIP_HEADER.match(line) or _CONDA_HEADER.match(line):
-            table = _PIP_ROW if _PIP_HEADER.match(line) else _CONDA_ROW
+        if _PIP_HEADER.match(line):
+            table = _PIP_ROW
+        elif _CONDA_HEADER.match(line):
+            table = _CONDA_ROW
         elif torch := _TORCH.match(line):
             # Here it has its +cu126, which pip's line for the default build lacks.
             yield ListedPackage("torch", torch["version"], number)
         elif row := _FROZEN.fullmatch(line) or _EXPORTED.fullmatch(line):
-            yield _listed(row, number)
+            yield _package_of_row(row, number)
         elif pattern := _CONDA_ROW if line.startswith("[conda] ") else table:
             if row := pattern.fullmatch(line):
-                yield _listed(row, number)
-            elif not _RULE.fullmatch(line) and len(line.split()) not in (2, 3, 4):
+                yield _package_of_row(row, number)
+            elif not _TABLE_RULE.fullmatch(line) and len(line.split()) not in (2, 3, 4):
                 table = None
 
 
-def _listed(row: re.Match[str], line: int) -> ListedPackage:
+def _package_of_row(row: re.Match[str], line: int) -> ListedPackage:
     name, version, cells = row["name"], row["version"], row.groupdict("")
     if (build := cells.get("build", "")) and build not in ("pypi_0", "dev_0"):
         return ListedPackage(name.lower(), version, line, build, cells.get("channel", ""))

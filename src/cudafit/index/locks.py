@@ -1,4 +1,4 @@
-"""The files that a pylock.toml or a uv.lock installs on one platform."""
+"""Reads a pylock.toml or a uv.lock, and chooses the files that it installs on a platform."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,6 +40,11 @@ class _Package(Struct):
 
 
 class Pylock(Struct, rename="kebab"):
+    """A pylock.toml, with the extras and groups that are taken from it.
+
+    `packaging.pylock` would refuse files without hashes, which uv wrote for PyTorch's index.
+    """
+
     lock_version: str
     packages: list[_Package] = []
     requires_python: str = ""
@@ -54,7 +59,7 @@ def read_lock(
     groups: Sequence[str] = (),
     default_groups: Sequence[str] | None = ("dev",),
 ) -> Pylock:
-    """Among the extras and groups, `*` stands for all.
+    """Parses a pylock.toml or a uv.lock, for these extras and groups. `*` stands for all.
 
     `default_groups` are those of a uv.lock's project. With None, no lock's defaults are taken.
     """
@@ -77,28 +82,39 @@ def read_lock(
 def _parsed(
     text: str, extras: Sequence[str], groups: Sequence[str], default_groups: Sequence[str] | None
 ) -> Pylock:
+    """As `read_lock`, without the cache. uv first exports a uv.lock as a pylock.toml."""
     table = msgspec.toml.decode(text, type=dict[str, Any])
     if "lock-version" not in table and "version" in table:
-        flags = ["--no-default-groups", *_flags(table, "extra", extras)]
-        flags += _flags(table, "group", [*groups, *(default_groups or ())])
+        flags = ["--no-default-groups", *_export_flags(table, "extra", extras)]
+        flags += _export_flags(table, "group", [*groups, *(default_groups or ())])
         table = msgspec.toml.decode(uv.export_lock(table, flags), type=dict[str, Any])
     lock = msgspec.convert(table, Pylock)
     taken = [*groups, *(lock.default_groups if default_groups is not None else ())]
     return replace(lock, default_groups=taken, taken_extras=list(extras))
 
 
-def _flags(table: dict[str, Any], kind: str, names: Sequence[str]) -> list[str]:
-    """Only for those that the lock has, since a name may be an extra's or a group's."""
+def _export_flags(table: dict[str, Any], kind: str, names: Sequence[str]) -> list[str]:
+    """Returns uv's flags for these extras or groups, leaving out those that the lock lacks.
+
+    A name that the user gave may be either an extra's or a group's.
+    """
     key = "optional-dependencies" if kind == "extra" else "dev-dependencies"
     own = msgspec.convert(table.get("package", []), list[dict[str, Any]])
     known = {name for package in own if "metadata" in package for name in package.get(key, ())}
     known |= set(table.get("manifest", {}).get(f"dependency-{kind}s", ()))
-    return [f"--all-{kind}s"] if "*" in names else [f"--{kind}={n}" for n in names if n in known]
+    if "*" in names:
+        return [f"--all-{kind}s"]
+    return [f"--{kind}={name}" for name in names if name in known]
 
 
 def locked_files(
     lock: Pylock, base: Path, platform: Platform, session: Session
 ) -> list[ResolvedFile]:
+    """Returns the file that the lock installs for each package on a platform.
+
+    Relative paths start at `base`. Raises DamagedError if the lock is for another platform.
+    """
+
     def holds(marker: str) -> bool:
         groups = frozenset(lock.default_groups)
         try:
@@ -114,7 +130,8 @@ def locked_files(
     def choose(package: _Package) -> ResolvedFile:
         name = canonicalize_name(package.name)
         files = filter(None, [*package.wheels, package.sdist, package.archive])
-        session.learn_page(f"{name} {package.version}", links := list(map(link, files)))
+        links = list(map(link, files))
+        session.learn_page(f"{name} {package.version}", links)
         if not (offered := offers(name, links)):
             return not_built(name, package.version)
         usable = installable(offered, platform)

@@ -1,4 +1,4 @@
-"""Which of a project's files an installer would take."""
+"""Chooses among a project's files as an installer would."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,6 +30,7 @@ class Offer(NamedTuple):
 
 
 def offers(project: str, links: Iterable[IndexFile]) -> list[Offer]:
+    """Returns the wheels and sdists of a project among the links, with their names parsed."""
     return list(_offers(project, links))
 
 
@@ -64,11 +65,15 @@ def _tags_and_build(end_of_name: str) -> tuple[frozenset[Tag], BuildTag]:
 
 
 def is_pinned(specifier: SpecifierSet) -> bool:
+    """Whether a specifier names one exact version."""
     return any(s.operator in ("==", "===") and "*" not in s.version for s in specifier)
 
 
 def matching(offered: Sequence[Offer], specifier: SpecifierSet, early: bool = False) -> list[Offer]:
-    """Pre-releases count when asked for (`early`), or when there is nothing else."""
+    """Returns the files that a specifier allows. Yanked ones count only if it is pinned.
+
+    Pre-releases count when asked for (`early`), or when there is nothing else.
+    """
     usable = [offer for offer in offered if is_pinned(specifier) or not offer.link.yanked]
     versions = {offer.version for offer in usable}
     allowed = set(specifier.filter(versions, prereleases=early or None))
@@ -76,13 +81,13 @@ def matching(offered: Sequence[Offer], specifier: SpecifierSet, early: bool = Fa
 
 
 def installable(offered: Iterable[Offer], platform: Platform) -> list[Offer]:
-    """The best first: the newest release, and a wheel before source."""
-    ranked = [
-        ((offer.version, bool(offer.tags), not offer.link.yanked, -rank, offer.build), offer)
-        for offer in offered
-        if (rank := platform.rank(offer.tags) if offer.tags else 0) is not None
-        and platform.satisfies(offer.link.requires_python)
-    ]
+    """Returns the files that a platform can install: the newest first, and wheels before source."""
+    ranked = []
+    for offer in offered:
+        rank = platform.rank(offer.tags) if offer.tags else 0
+        if rank is not None and platform.satisfies(offer.link.requires_python):
+            key = (offer.version, bool(offer.tags), not offer.link.yanked, -rank, offer.build)
+            ranked.append((key, offer))
     return [offer for _, offer in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
 
 
@@ -93,37 +98,45 @@ def contemporary(offered: Iterable[Offer], moment: str) -> Version | None:
 
 
 def nearest(wanted: str, offered: Sequence[Offer], platform: Platform) -> Offer:
-    """Where no file can be installed: the wheel that best shows why, to be judged as it is."""
+    """Returns the wheel that best shows why none can be installed, to be judged as it is.
+
+    Raises CudafitError if the trouble is the Python's version. `wanted` is for its message.
+    """
     wheels = sorted((o for o in offered if o.tags), key=lambda o: o.version, reverse=True)
     same_python = [
         offer
         for offer in wheels
         if platform.has_python_of(offer.tags) and platform.satisfies(offer.link.requires_python)
     ]
-    same_system = [offer for offer in wheels if _is_for(offer, "(many)?linux.*_" + platform.arch)]
+    same_system = [
+        offer for offer in wheels if _has_platform(offer, "(many)?linux.*_" + platform.arch)
+    ]
     if newer_glibc := [offer for offer in same_system if offer in same_python]:
         return newer_glibc[0]
-    pure = [offer for offer in wheels if _is_for(offer, "any")]
+    pure = [offer for offer in wheels if _has_platform(offer, "any")]
     # uv installs plain Python whatever upper bound it sets on Python's version.
-    if unbounded := [o for o in pure if _may_take(platform, o)]:
+    if unbounded := [o for o in pure if _fits_without_upper_bound(platform, o)]:
         return unbounded[0]
     if same_system or pure or not wheels:
-        pythons = _pythons(same_system + pure or offered)
+        pythons = _python_advice(same_system + pure or offered)
         raise CudafitError(f"{wanted} has no file for {platform}; {pythons}")
     others = same_python or wheels
-    return next((offer for offer in others if _is_for(offer, ".*linux.*")), others[0])
+    return next((offer for offer in others if _has_platform(offer, ".*linux.*")), others[0])
 
 
-def _may_take(platform: Platform, offer: Offer) -> bool:
+def _fits_without_upper_bound(platform: Platform, offer: Offer) -> bool:
+    """Whether a wheel is for the platform's Python, leaving aside its upper bound on that."""
     floors = (part for part in offer.link.requires_python.split(",") if "<" not in part)
     return platform.has_python_of(offer.tags) and platform.satisfies(",".join(floors))
 
 
-def _is_for(offer: Offer, system: str) -> bool:
+def _has_platform(offer: Offer, system: str) -> bool:
+    """Whether one of a wheel's platform tags matches a pattern."""
     return any(re.fullmatch(system, tag.platform) for tag in offer.tags)
 
 
-def _pythons(offered: Sequence[Offer]) -> str:
+def _python_advice(offered: Sequence[Offer]) -> str:
+    """Returns a phrase that says which Pythons these files are for."""
     matches = (_CPYTHON.fullmatch(tag.interpreter) for offer in offered for tag in offer.tags)
     pythons = [f"{a}.{b}" for a, b in sorted({(int(m[1]), int(m[2])) for m in matches if m})]
     if pythons:

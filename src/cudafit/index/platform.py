@@ -12,7 +12,7 @@ from cudafit.model.versions import Version, dotted
 
 _NEWEST_GLIBC = 60
 _WINDOWS = {"x86_64": "win_amd64", "aarch64": "win_arm64", "i386": "win32"}
-_OLD_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+_LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 PYTHONS = [(3, minor) for minor in range(6, 17)]
 
@@ -31,15 +31,17 @@ class Platform(NamedTuple):
 
     @property
     def plain_tag(self) -> str:
-        """That of a wheel which asks for no more than this system and CPU."""
+        """The platform tag of a wheel that asks for no more than this system and CPU."""
         return _WINDOWS.get(self.arch, "win") if self.is_windows else f"linux_{self.arch}"
 
     @property
     def full_python(self) -> str:
+        """The Python's version in three parts. Where the last is open, it is 99."""
         return dotted((*self.python, 99)[:3])
 
     @property
     def glibc_minor(self) -> int:
+        """The minor version of the newest manylinux tag that it takes."""
         return min(self.glibc[1], _NEWEST_GLIBC) if len(self.glibc) > 1 else _NEWEST_GLIBC
 
     def __str__(self) -> str:
@@ -47,18 +49,21 @@ class Platform(NamedTuple):
         return f"Python {dotted(self.python)} on {self.os.title()} {self.arch}{glibc}"
 
     def rank(self, tags: frozenset[Tag]) -> int | None:
-        """An installer takes the lowest; None for a wheel that it refuses."""
+        """Returns a wheel's priority, where the lowest wins, or None if it cannot be installed."""
         ranks = _ranks(self)
         return min((ranks[tag] for tag in tags if tag in ranks), default=None)
 
     def has_python_of(self, tags: frozenset[Tag]) -> bool:
+        """Whether a wheel with these tags suits this Python, whatever system it is for."""
         own = (Tag(tag.interpreter, tag.abi, self.plain_tag) for tag in tags)
         return self.rank(frozenset(own)) is not None
 
     def satisfies(self, requires_python: str) -> bool:
+        """Whether its Python meets a `Requires-Python`. One that is not valid allows any."""
         return _satisfies(self.full_python, requires_python)
 
     def holds(self, marker: Marker | None, **lock_variables: frozenset[str] | str) -> bool:
+        """Whether an environment marker is true here. No marker is always true."""
         variables = {
             "implementation_name": "cpython",
             "implementation_version": self.full_python,
@@ -92,13 +97,21 @@ def _satisfies(python: str, requires_python: str) -> bool:
 
 @cache
 def _ranks(platform: Platform) -> dict[Tag, int]:
+    """Returns the priority of each tag that a platform can install."""
     names = []
     for minor in range(platform.glibc_minor, 4, -1):
-        names += [f"manylinux_2_{minor}", *filter(None, [_OLD_NAMES.get(minor)])]
-    systems = [f"{name}_{platform.arch}" for name in (*names, "linux")]
-    systems = [platform.plain_tag] if platform.is_windows else systems
+        names.append(f"manylinux_2_{minor}")
+        if minor in _LEGACY_MANYLINUX:
+            names.append(_LEGACY_MANYLINUX[minor])
+    if platform.is_windows:
+        systems = [platform.plain_tag]
+    else:
+        systems = [f"{name}_{platform.arch}" for name in (*names, "linux")]
     python = platform.python[:2]
-    interpreter = f"cp{python[0]}{python[1]}"
-    abi = interpreter + ("mu" if python < (3,) else "m" if python < (3, 8) else "")
+    abi = interpreter = f"cp{python[0]}{python[1]}"
+    if python < (3,):
+        abi += "mu"
+    elif python < (3, 8):
+        abi += "m"
     tags = [*cpython_tags(python, [abi], systems), *compatible_tags(python, interpreter, systems)]
     return {tag: rank for rank, tag in enumerate(dict.fromkeys(tags))}

@@ -1,4 +1,4 @@
-"""The wheels that some source distributions fetch in place of building. None of them is run."""
+"""Finds the wheels that some source distributions fetch in place of building."""
 
 from packaging.version import Version
 
@@ -12,7 +12,10 @@ from cudafit.model.errors import CudafitError
 def wheel_of_stub(
     index: str, name: str, version: Version, platform: Platform, session: Session
 ) -> IndexFile | None:
-    """For a stub that names the index with its real files. None if that has none, or is silent."""
+    """Returns the wheel that a stub sdist would fetch from the index that it names.
+
+    Returns None if that index has no such wheel, or does not answer.
+    """
     try:
         links = session.impatient().flat_page(f"{index.rstrip('/')}/{name}/")
     except CudafitError:
@@ -22,6 +25,7 @@ def wheel_of_stub(
 
 
 def wheel_at(url: str, session: Session) -> IndexFile | None:
+    """Returns the wheel at a URL, or None unless the server confirms that it is there."""
     if session.settings.offline:
         return None
     try:

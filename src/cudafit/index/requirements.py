@@ -1,4 +1,4 @@
-"""Requirements as users write them: on the command line, and in pip's file format."""
+"""Parses requirements as users write them: on the command line, and in pip's file format."""
 
 import os
 import re
@@ -31,11 +31,22 @@ _OPTIONS_START = re.compile(r"(?:^|\s)(?=--?[A-Za-z])")
 _LOCATION = re.compile(r"[\w+]+://|[./~]|[^\s@;=<>]*(/|\.(whl|zip|tar\.\w+)(\[|\s|;|$))")
 _MARKER_START = re.compile(r";\s|\s;")
 _EXTRAS = re.compile(r"(?<=.)\[[\w\s,.-]*\]$")
-_SHORT = {"-r": "requirement", "-c": "constraint", "-e": "editable", "-i": "index-url"}
-_SHORT["-f"] = "find-links"
+_SHORT_OPTIONS = {
+    "-r": "requirement",
+    "-c": "constraint",
+    "-e": "editable",
+    "-i": "index-url",
+    "-f": "find-links",
+}
 _SWITCHES = ("no-index", "pre", "prefer-binary", "require-hashes")
 _SETTINGS = ("index-url", "extra-index-url", "find-links", "trusted-host", "only-binary")
-_HARMLESS = ("no-binary", "use-feature", "config-settings", "global-option", "install-option")
+_IGNORED_OPTIONS = (
+    "no-binary",
+    "use-feature",
+    "config-settings",
+    "global-option",
+    "install-option",
+)
 
 
 class _RefusedSourceError(CudafitError):
@@ -62,6 +73,7 @@ class InstallRequest:
     """The lines that name an index which may not be asked, each with the reason."""
 
     def ask(self, requirement: Requirement, line: Line) -> None:
+        """Adds a requirement, and keeps the line that best shows where its package comes from."""
         self.requirements.append(requirement)
         # Of several lines for one package, Linux's is seldom the one that names another system.
         is_foreign = re.search(r'== "(darwin|win)|!= "linux', str(requirement.marker), re.I)
@@ -70,7 +82,10 @@ class InstallRequest:
 
 
 def parse_requirement(text: str, base: Path) -> Requirement:
-    """Besides PEP 508, pip takes a bare path or URL. Its name is made up if it is not a wheel."""
+    """Parses a PEP 508 requirement, or a bare path or URL as pip takes it.
+
+    The name is normalised, or made up from a bare location. Relative paths start at `base`.
+    """
     try:
         if _LOCATION.match(text):
             located, *marker = map(str.strip, _MARKER_START.split(text, 1))
@@ -81,7 +96,8 @@ def parse_requirement(text: str, base: Path) -> Requirement:
             requirement.marker = Marker(marker[0]) if any(marker) else None
         else:
             requirement = Requirement(text)
-            requirement.url = requirement.url and _absolute(requirement.url, base)
+            if requirement.url:
+                requirement.url = _absolute(requirement.url, base)
     except (InvalidRequirement, InvalidMarker, RecursionError):
         hint = "; write == for a version" if re.search(r"[^=<>!~]=[^=]", text) else ""
         raise CudafitError(f"{redacted(text)[:120]!r} is not a requirement{hint}") from None
@@ -90,13 +106,15 @@ def parse_requirement(text: str, base: Path) -> Requirement:
 
 
 def _absolute(location: str, base: Path) -> str:
+    """Returns a requirement's path or URL as an absolute URL."""
     if "://" in location and not is_url(location):
-        split(location)
+        split(location)  # refuses a URL that is not valid
         return location
     return as_url(location if is_url(location) else location.removeprefix("file:"), base)
 
 
 def _name_in(url: str) -> str:
+    """Returns a project's name from a URL's `#egg=`, or else from its file's name."""
     egg = re.search(r"[#&]egg=([\w.-]+)", url)
     name = egg[1] if egg else file_name(url.rstrip("/"))
     stem = re.split(r"-[0-9]|\.git\b|@|\.(?:tar|zip)\b", name)[0]
@@ -121,7 +139,7 @@ def read_text(url: str, session: Session, *, may_be_private: bool = False) -> st
 
 
 def shown_name(url: str) -> str:
-    """A file's name in reports: from the working folder, where it lies below that."""
+    """Returns a file's name for reports: relative to the working folder if it lies below that."""
     if (path := local_path(url)) is None:
         return redacted(url)
     path, here = Path(os.path.abspath(path)), Path.cwd()
@@ -129,7 +147,7 @@ def shown_name(url: str) -> str:
 
 
 class RequirementsFiles:
-    """Gathers a file and those that it includes."""
+    """Reads requirements files, and those that they include, into one `InstallRequest`."""
 
     def __init__(
         self,
@@ -137,13 +155,14 @@ class RequirementsFiles:
         wanted: InstallRequest | None = None,
         variables: Mapping[str, str] | None = None,
     ) -> None:
-        """Without `variables`, a file's `${NAME}` refers to those of this shell."""
+        """`variables` fill in a file's `${NAME}`. By default they are those of this shell."""
         self.wanted = wanted or InstallRequest()
         self._session = session
         self._variables = session.trust.readable(os.environ) if variables is None else variables
         self._seen: set[tuple[str, bool]] = set()
 
     def read(self, url: str, text: str | None = None, *, constrains: bool = False) -> None:
+        """Reads a file once, from its URL unless `text` is given. `constrains` is as for `-c`."""
         if (url, constrains) in self._seen:
             return
         self._seen.add((url, constrains))
@@ -154,15 +173,16 @@ class RequirementsFiles:
         # pip takes a path from where it is run, which for a project is the project's folder.
         path = local_path(url)
         base = path.parent if path and self.wanted.problems is not None else Path.cwd()
-        for number, line in _lines(text):
+        for number, line in _logical_lines(text):
             self.read_line(line, url, number, base, constrains)
 
     def read_line(
         self, line: str, url: str, number: int, base: Path, constrains: bool = False
     ) -> None:
+        """Reads one line. An error is raised, unless the request collects its `problems`."""
         place = Line(shown_name(url), number)
         try:
-            self._take(line, url, place, base, constrains)
+            self._parse_line(line, url, place, base, constrains)
         except CudafitError as error:
             if self.wanted.problems is None:
                 raise CudafitError(f"{file_name(url)}, line {number}: {error}") from None
@@ -171,7 +191,7 @@ class RequirementsFiles:
             else:
                 self.wanted.problems.append((place, str(error)))
 
-    def _take(self, line: str, url: str, place: Line, base: Path, constrains: bool) -> None:
+    def _parse_line(self, line: str, url: str, place: Line, base: Path, constrains: bool) -> None:
         if "\0" in line or "%00" in line:
             raise CudafitError("text with a NUL character is not a requirement")
         written, trust = _OPTIONS_START.split(line, 1)[0].strip(), self._session.trust
@@ -197,10 +217,10 @@ class RequirementsFiles:
                 )
         elif included:
             name, value = max(included, key=lambda option: option[0])
-            self.read(_beside(url, trust.filled(value)), constrains=name == "constraint")
+            self.read(_relative_to(url, trust.filled(value)), constrains=name == "constraint")
         else:
             for name, value in sorted(options, key=lambda option: option[0] != "index-url"):
-                self._set(name, self._filled_source(value), url)
+                self._apply_option(name, self._filled_source(value), url)
 
     def _filled_source(self, value: str) -> str:
         """Returns an option's value, with the user's variables in it if they may be sent there."""
@@ -212,21 +232,27 @@ class RequirementsFiles:
             raise _RefusedSourceError(f"the variable {unset[1]} is not set")
         return filled
 
-    def _set(self, name: str, value: str, url: str) -> None:
+    def _apply_option(self, name: str, value: str, url: str) -> None:
+        """Applies one of a file's options, such as `--index-url`, to the request's settings."""
         if name in _SETTINGS or name in _SWITCHES:
-            near = _beside(url, value) if name == "find-links" else None
-            is_near = near and (path := local_path(near)) and os.path.exists(path)
-            settings = pip_settings({name: near if near and is_near else value}, Path.cwd())
+            if name == "find-links":
+                # pip prefers a folder beside the file to one in the working folder.
+                beside = _relative_to(url, value)
+                if (path := local_path(beside)) and os.path.exists(path):
+                    value = beside
+            settings = pip_settings({name: value}, Path.cwd())
             settings = replace(settings, drops_extra_indexes=name == "index-url")
             self.wanted.settings = self.wanted.settings.overlaid(settings)
 
 
-def _beside(url: str, location: str) -> str:
+def _relative_to(url: str, location: str) -> str:
+    """Returns the URL of a location that the file at `url` names."""
     path = local_path(url)
     return as_url(location, path.parent) if path else urljoin(url, location)
 
 
-def _lines(text: str) -> Iterator[tuple[int, str]]:
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Yields each line and its number, with comments left out and continued lines joined."""
     pending: list[str] = []
     for number, line in enumerate([*text.splitlines(), ""], 1):
         line = _COMMENT.sub("", line).rstrip()
@@ -238,19 +264,22 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _options(text: str) -> Iterator[tuple[str, str]]:
+    """Yields the long name and the value of each option. That of a switch is `yes`."""
     try:
         words = iter(shlex.split(text))
     except ValueError:
         raise CudafitError("a quotation mark is not closed") from None
-    known = (*_SHORT.values(), *_SETTINGS, *_HARMLESS, "hash", "pypi-url")
+    known = (*_SHORT_OPTIONS.values(), *_SETTINGS, *_IGNORED_OPTIONS, "hash", "pypi-url")
     for word in words:
         name, _, value = word.removeprefix("--").partition("=")
-        if word[:2] in _SHORT:
-            name, value = _SHORT[word[:2]], word[2:]
+        if word[:2] in _SHORT_OPTIONS:
+            name, value = _SHORT_OPTIONS[word[:2]], word[2:]
         # pip takes any start of an option that no other shares.
         meant = {option for option in (*known, *_SWITCHES) if option.startswith(name)}
-        name = meant.pop() if len(meant) == 1 else name
-        name = "index-url" if name == "pypi-url" else name
+        if len(meant) == 1:
+            name = meant.pop()
+        if name == "pypi-url":
+            name = "index-url"
         if name in _SWITCHES:
             yield name, "yes"
         elif name not in known or not word.startswith("-"):

@@ -42,15 +42,18 @@ _Files = Iterator[tuple[str, Callable[[], bytes]]]
 
 
 class SdistReading(Struct, frozen=True):
+    """What a source distribution's files say of it."""
+
     sign: str = ""
     """Why what it builds may use a GPU; empty if nothing suggests so."""
     requires: tuple[str, ...] = ()
-    """As far as its metadata says."""
+    """Its requirements, as far as its metadata says."""
     wheel_index: str = ""
     """For a stub, the index from which its build would fetch the real wheel."""
 
 
 def examine(link: IndexFile, session: Session) -> SdistReading:
+    """Returns the reading of a source distribution, from the cache or by fetching it."""
     too_large = SdistReading(
         f"it is larger than the {MAX_SOURCE >> 20} MiB that cudafit looks through"
     )
@@ -68,7 +71,7 @@ def examine(link: IndexFile, session: Session) -> SdistReading:
                 file.seek(0)
                 link.verify(file)
             file.seek(0)
-            return too_large if size > MAX_SOURCE else _looked_through(link, file, size)
+            return too_large if size > MAX_SOURCE else _scan_archive(link, file, size)
 
     if (link.size or 0) > MAX_SOURCE:
         return too_large
@@ -77,7 +80,7 @@ def examine(link: IndexFile, session: Session) -> SdistReading:
     return cache.remembered("source", key if is_known else None, SdistReading, read)
 
 
-def _looked_through(link: IndexFile, file: IO[bytes], size: int) -> SdistReading:
+def _scan_archive(link: IndexFile, file: IO[bytes], size: int) -> SdistReading:
     sign = index = ""
     declared: list[str] = []
     from_egg: list[str] = []
@@ -91,9 +94,11 @@ def _looked_through(link: IndexFile, file: IO[bytes], size: int) -> SdistReading
                 sign = sign or f"it holds {path}"
             elif _BUILD_FILE.search(path):
                 text = read()
-                index = index or "".join(url.decode() for url in _STUB_INDEX.findall(text)[:1])
-                word = None if _BUILDS_NOTHING.search(text) else _GPU_WORD.search(text)
-                sign = sign or (f"its {path} mentions {word[0].decode()}" if word else "")
+                if not index and (stub := _STUB_INDEX.search(text)):
+                    index = stub[1].decode()
+                word = _GPU_WORD.search(text)
+                if word and not sign and not _BUILDS_NOTHING.search(text):
+                    sign = f"its {path} mentions {word[0].decode()}"
             elif path == "PKG-INFO":
                 declared = _REQUIRES.findall(read().decode("utf-8", "replace").split("\n\n")[0])
             elif path.endswith(".egg-info/requires.txt") and path.count("/") <= 2:
@@ -104,6 +109,8 @@ def _looked_through(link: IndexFile, file: IO[bytes], size: int) -> SdistReading
 
 
 def _zip_files(file: IO[bytes]) -> _Files:
+    """Yields each member's name, and a function that reads the start of it."""
+
     def read(name: str) -> bytes:
         with archive.open(name) as member:
             return member.read(_MAX_TEXT)
@@ -113,6 +120,7 @@ def _zip_files(file: IO[bytes]) -> _Files:
 
 
 def _tar_files(file: IO[bytes], size: int) -> _Files:
+    """As `_zip_files`. A member can be read only until the next is yielded."""
     with (
         decompressed(file, size, lambda _: None) as stream,
         tarfile.open(fileobj=cast(Any, stream), mode="r|") as archive,
@@ -123,7 +131,10 @@ def _tar_files(file: IO[bytes], size: int) -> _Files:
 
 
 def _egg_requirements(text: str) -> Iterator[str]:
-    """Its sections are `[extra:marker]`, where either part may be missing."""
+    """Yields the lines of an egg's requires.txt as PEP 508 requirements.
+
+    Its sections are `[extra:marker]`, where either part may be missing.
+    """
     conditions: list[str] = []
     for line in filter(None, map(str.strip, text.splitlines())):
         if line.startswith("["):

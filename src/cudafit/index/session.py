@@ -34,8 +34,8 @@ MAX_PAGE = 64 << 20
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _ACCEPT = {"Accept": f"{_JSON}, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"}
-_AT_ONCE = 8
-_PATIENCE = 4.0
+_THREADS = 8
+_SHORT_TIMEOUT = 4.0
 
 
 class PackageSource(NamedTuple):
@@ -47,7 +47,10 @@ class PackageSource(NamedTuple):
 
 
 class Session:
-    """Safe to share between threads. Each page is read once."""
+    """Reads the pages of indexes under one set of settings, each page once.
+
+    It is safe to share between threads.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -62,6 +65,7 @@ class Session:
 
     @property
     def client(self) -> "Client":
+        """The HTTP client, which is made on first use."""
         # httpx would import its own command line, and rich with it, which takes 0.15 s.
         sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
         from cudafit.index.http import Client
@@ -72,7 +76,7 @@ class Session:
 
     @cached_property
     def indexes(self) -> list[str]:
-        """In order of priority, without their logins."""
+        """The indexes' URLs in order of priority, without their logins."""
         settings = self.settings
         if settings.no_index:
             return []
@@ -82,13 +86,13 @@ class Session:
 
     @cached_property
     def default_index(self) -> str:
-        """Without its login. Empty where the settings rule out every index."""
+        """The main index's URL without its login, or empty if the settings rule out all."""
         if self.settings.no_index:
             return ""
         return without_login(self.settings.index or uv.default_index()).rstrip("/")
 
     def sources(self, project: str) -> list[PackageSource]:
-        """Returns those that may serve a project, in order of priority."""
+        """Returns the sources that may serve a project, in order of priority."""
         own, is_alone = self.settings.indexes_of(project)
         special = [PackageSource(self.logins.learn(url).rstrip("/"), False) for url in own]
         if is_alone:
@@ -99,15 +103,20 @@ class Session:
     def links(
         self, project: str, is_allowed: Callable[[PackageSource], bool] = lambda _: True
     ) -> list[IndexFile]:
-        """`project` is a normalised name. Other projects' files may be among them."""
+        """Returns the files that the allowed sources list for a project, by its normalised name.
+
+        Other projects' files may be among them.
+        """
         found: list[IndexFile] = []
         for source in filter(is_allowed, self.sources(project)):
-            found += (listed := self.links_at(source, project))
+            listed = self.links_at(source, project)
+            found += listed
             if listed and source.url in self.indexes and not self.settings.merges_indexes:
                 break
         return found
 
     def links_at(self, source: PackageSource, project: str) -> list[IndexFile]:
+        """Returns the files that one source lists for a project; for a flat one, all it has."""
         url = source.url if source.is_flat else f"{source.url}/{project}/"
         return self._page(url, flat=source.is_flat)
 
@@ -131,37 +140,41 @@ class Session:
         return any(listed.url == link.url for listed in page)
 
     def listed_with(self, link: IndexFile) -> list[IndexFile]:
-        """The files on the page that this one came from, if that page was read."""
+        """Returns the files on the page that this one came from, if that page was read."""
         project = f"/{normalised(link.name.partition('-')[0])}/"
         likely_first = sorted(self._pages.copy().items(), key=lambda p: not p[0].endswith(project))
         return next((page for _, page in likely_first if link in page), [])
 
     def learn_page(self, name: str, links: list[IndexFile]) -> None:
-        """Files that a lock lists together, as a page would."""
+        """Records files that a lock lists together as a page, for `listed_with` to find."""
         self._pages[name] = links
 
     def flat_page(self, url: str) -> list[IndexFile]:
+        """Returns the files at a URL that is read as `--find-links` would read it."""
         return self._page(self.logins.learn(url), flat=True)
 
     def under(self, settings: Settings) -> "Session":
-        """A session with other settings, which reads no page that this one has read."""
+        """Returns a session with other settings, which shares this one's pages and logins."""
         other = Session(settings)
         other._pages, other._locks = self._pages, self._locks
         other.logins.adopt(self.logins)
         return other
 
-    def impatient(self, seconds: float = _PATIENCE) -> "Session":
-        """For a site that may be out of reach, and must not hold up the answer."""
+    def impatient(self, seconds: float = _SHORT_TIMEOUT) -> "Session":
+        """Returns a session with a short timeout and no retries, for a site that may be down."""
         return self.under(replace(self.settings, timeout=seconds, retries=0))
 
     def resume(self) -> None:
-        """After a failure in `each` that the caller has dealt with."""
+        """Allows transfers again, after a failure in `each` that the caller has dealt with."""
         self._client = None
 
     def each(
-        self, work: Callable[[Item], T], items: Iterable[Item], at_once: int = _AT_ONCE
+        self, work: Callable[[Item], T], items: Iterable[Item], at_once: int = _THREADS
     ) -> list[T]:
-        """In threads. The first failure, or Ctrl-C, ends the transfers of the rest."""
+        """Returns the result of `work` for each item, computed in threads.
+
+        The first failure, or Ctrl-C, ends the transfers of the rest.
+        """
         failures: list[BaseException] = []
 
         def watched(item: Item) -> T:
@@ -190,6 +203,7 @@ class Session:
         return self._locks.setdefault(name, threading.Lock())
 
     def _page(self, url: str, flat: bool) -> list[IndexFile]:
+        """Returns a page's files: from memory, the disk, the network or, offline, the cache."""
         with self._lock(url):
             if url not in self._pages:
                 if path := local_path(url):
@@ -205,6 +219,7 @@ class Session:
             return self._pages[url]
 
     def _fetch_page(self, url: str) -> list[IndexFile]:
+        """Fetches a page, and caches it without secrets. A page that is missing lists nothing."""
         client = self.client
         from cudafit.index.http import RefusedError
 
@@ -218,9 +233,8 @@ class Session:
             # Buckets, which serve PyTorch's indexes among others, say 403 for what they lack.
             is_one_of_many = len(self.indexes) > 1 and self.settings.merges_indexes
             is_pytorchs = (split(url).hostname or "").endswith(".pytorch.org")
-            if error.status != 404 and not (
-                error.status == 403 and (is_one_of_many or is_pytorchs)
-            ):
+            is_missing = error.status == 403 and (is_one_of_many or is_pytorchs)
+            if error.status != 404 and not is_missing:
                 raise
             links = []
         kept = [
@@ -236,7 +250,7 @@ def _may_hold_secret(url: str) -> bool:
 
 
 def _local_page(path: Path, flat: bool) -> list[IndexFile]:
-    """pip passes over a location that is not there."""
+    """Returns the files that a local folder or page lists. As in pip, a missing one lists none."""
     with suppress(FileNotFoundError, NotADirectoryError):
         try:
             if flat and path.is_dir():

@@ -35,6 +35,8 @@ _CERTIFICATES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    """Where packages come from and how they are fetched, in the terms of both pip and uv."""
+
     index: str | None = None
     """None stands for uv's default."""
     first_indexes: tuple[str, ...] = ()
@@ -54,6 +56,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     """Each stands in for whatever is asked of its package."""
     prefers_wheels: bool = False
     steering: tuple[tuple[str, str], ...] = ()
+    """uv's options that change which release it picks, by name."""
     certificate: str | None = None
     client_certificate: str | None = None
     trusted_hosts: tuple[str, ...] = ()
@@ -71,18 +74,20 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @property
     def merges_indexes(self) -> bool:
+        """Whether the files of all indexes compete, as in pip, rather than the first's alone."""
         if self.strategy:
             return self.strategy != "first-index"
         return bool(self.extra_indexes) or not self.first_indexes
 
     @property
     def urls(self) -> list[str]:
-        """Of all its indexes and lists of files."""
+        """The URLs of all its indexes and lists of files."""
         own = (url for _, url in self.own_indexes)
         listed = (self.index, *self.first_indexes, *self.extra_indexes, *self.find_links, *own)
         return list(filter(None, listed))
 
     def with_urls(self, change: Callable[[str], str]) -> "Settings":
+        """Returns the settings with each of their `urls` passed through `change`."""
         return replace(
             self,
             index=self.index and change(self.index),
@@ -97,7 +102,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         return next((value for name, value in self.steering if name == "torch-backend"), None)
 
     def indexes_of(self, project: str) -> tuple[list[str], bool]:
-        """Those that serve this project in particular, and whether the usual ones are left out."""
+        """Returns the indexes special to a project, and whether they are its only ones."""
         if own := [url for name, url in self.own_indexes if name == project]:
             return own[:1], True
         if not (self.torch_backend and _MAY_FOLLOW_BACKEND.fullmatch(project)):
@@ -115,25 +120,30 @@ class Settings(Struct, frozen=True, kw_only=True):
         return [f"{torch.site}/{backend}" for backend in backends or ["cpu"]], is_sure
 
     def overlaid(self, upper: "Settings") -> "Settings":
-        """Lists add up, with the upper one's items first; any other value is replaced."""
-        changes = {
-            name: tuple(dict.fromkeys(value + getattr(self, name)))
-            if isinstance(value, tuple)
-            else value
-            for name, value in asdict(upper).items()
-            if value is not None and value is not False
-        }
-        changes |= {"extra_indexes": upper.extra_indexes} if upper.drops_extra_indexes else {}
+        """Returns these settings with others laid over them.
+
+        Lists add up, with the upper one's items first. Any other value that is set replaces.
+        """
+        changes: dict[str, Any] = {}
+        for name, value in asdict(upper).items():
+            if isinstance(value, tuple):
+                changes[name] = tuple(dict.fromkeys(value + getattr(self, name)))
+            elif value is not None and value is not False:
+                changes[name] = value
+        if upper.drops_extra_indexes:
+            changes["extra_indexes"] = upper.extra_indexes
         return replace(self, **changes)
 
 
 def for_driver(settings: Settings, cuda: Version) -> Settings:
-    """`torch-backend = "auto"` goes by the target's driver, not by this machine's."""
+    """Returns the settings with `torch-backend = "auto"` tied to the driver of this CUDA.
+
+    uv would go by this machine's driver, not the target's. An empty `cuda` is the newest.
+    """
     if settings.torch_backend != "auto":
         return settings
-    driver = toolkits()[
-        max(known for known in toolkits() if not cuda or known <= max(cuda, min(toolkits())))
-    ].driver
+    limit = max(cuda, min(toolkits())) if cuda else max(toolkits())
+    driver = toolkits()[max(known for known in toolkits() if known <= limit)].driver
     return replace(settings, steering=(*settings.steering, ("cuda-driver-version", driver)))
 
 
@@ -144,16 +154,15 @@ def user_settings(*, with_uv: bool = True, trusted: Iterable[str] = ()) -> Setti
     too, but they may be a stranger's, and so vouch for no host.
     """
     here = Path.cwd()
-    in_files, in_variables = _pip_files(), _variables("PIP_")
+    in_files, in_variables = _pip_file_options(), _options_in_variables("PIP_")
     below = [
         Settings(certificate=next(filter(None, map(os.environ.get, _CERTIFICATES[::-1])), None)),
         pip_settings({k: v for k, v in in_files.items() if k not in in_variables}, here),
-        *(uv_settings(table, path) for path, table in (_uv_files() if with_uv else ())),
     ]
-    above = [
-        pip_settings(in_variables, here),
-        uv_flags(_variables("UV_"), here) if with_uv else Settings(),
-    ]
+    above = [pip_settings(in_variables, here)]
+    if with_uv:
+        below += [uv_settings(table, path) for path, table in _uv_files()]
+        above.append(uv_flags(_options_in_variables("UV_"), here))
     own = (url for layer in (*below, *above) for url in layer.urls)
     named = (url for layer in (*below, *above) for _, url in layer.index_names)
     given = re.split(r"[,\s]+", os.environ.get("CUDAFIT_TRUST", ""))
@@ -188,7 +197,10 @@ def environment_settings(prefix: Path) -> Settings:
 
 
 def pip_settings(options: Mapping[str, str], base: Path) -> Settings:
-    """From pip's long option names. Lists are separated by white space."""
+    """Returns the settings for pip's options, by their long names.
+
+    Lists are separated by white space, and relative paths start at `base`.
+    """
 
     def urls(name: str) -> tuple[str, ...]:
         return tuple(as_url(location, base) for location in options.get(name, "").split())
@@ -219,18 +231,23 @@ def _is_true(value: object) -> bool:
 
 
 def _number(text: str | None, kind: type) -> Any:
+    """Returns a timeout or a count of retries as a `kind`, or None if it is not set."""
     if text and not re.fullmatch(r"[0-9]{1,6}(\.[0-9]*)?", text):
         raise CudafitError(f"pip's or uv's timeout or retries is {text!r}, which is not a number")
     return kind(float(text)) if text else None
 
 
 def variable_settings(variables: Mapping[str, str], prefix: str = "UV_") -> Settings:
-    """What an image's variables tell uv or, with PIP_, pip. Its files are out of reach."""
-    options = _variables(prefix, variables) | BLANKED_BUILD_OPTIONS
+    """Returns the settings that an image's variables give uv or, with the prefix PIP_, pip.
+
+    Those that name the image's files or proxy are left out.
+    """
+    options = _options_in_variables(prefix, variables) | BLANKED_BUILD_OPTIONS
     return uv_flags(options, Path.cwd()) if prefix == "UV_" else pip_settings(options, Path.cwd())
 
 
-def _variables(prefix: str, variables: Mapping[str, str] = os.environ) -> dict[str, str]:
+def _options_in_variables(prefix: str, variables: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """Returns the variables with a prefix as options: `PIP_INDEX_URL` becomes `index-url`."""
     return {
         name.removeprefix(prefix).lower().replace("_", "-"): value.strip()
         for name, value in variables.items()
@@ -238,7 +255,8 @@ def _variables(prefix: str, variables: Mapping[str, str] = os.environ) -> dict[s
     }
 
 
-def _pip_files() -> dict[str, str]:
+def _pip_file_options() -> dict[str, str]:
+    """Returns the options in the configuration files that pip would read here."""
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return {}
@@ -246,13 +264,14 @@ def _pip_files() -> dict[str, str]:
     folders = [*map(Path, system), Path("/etc")]
     if not os.path.exists(named):
         own = user_config_path("pip", appauthor=False, roaming=True)
-        folders += [Path(os.path.expanduser("~/.pip")), _user_folder() / "pip", own]
+        folders += [Path(os.path.expanduser("~/.pip")), _user_config_folder() / "pip", own]
     prefix = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix
     paths = [folder / _PIP_FILE for folder in (*folders, Path(prefix))]
     return _read_pip_files([*paths, Path(named)])
 
 
 def _read_pip_files(paths: Iterable[Path]) -> dict[str, str]:
+    """Returns the `global` and `install` options in pip's files, of which a later one wins."""
     parser = configparser.RawConfigParser(strict=False)
     parser.optionxform = lambda option: option.lower().replace("_", "-").lstrip("-")  # type: ignore
     for path in paths:
@@ -286,19 +305,19 @@ class _UvTable(Struct, rename="kebab"):
     offline: bool = False
 
 
-def _user_folder() -> Path:
+def _user_config_folder() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
 
 
 def _uv_files() -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Yields the files of the user and of the system, the weakest first."""
+    """Yields the path and the table of the system's uv.toml, and then of the user's."""
     if named := os.environ.get("UV_CONFIG_FILE"):
         yield Path(named), _toml(Path(named))
         return
     if _is_true(os.environ.get("UV_NO_CONFIG")):
         return
     system = [*os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(os.pathsep), "/etc"]
-    for folders in (system, [str(_user_folder())]):
+    for folders in (system, [str(_user_config_folder())]):
         paths = filter(os.path.isfile, (Path(folder, "uv/uv.toml") for folder in folders))
         if path := next(paths, None):
             yield path, _toml(path)
@@ -315,6 +334,7 @@ def uv_file_for(start: Path) -> tuple[Path, dict[str, Any]] | None:
 
 
 def uv_file_in(folder: Path) -> tuple[Path, dict[str, Any]] | None:
+    """Returns the path and the settings of a folder's own uv.toml or [tool.uv], if it has any."""
     if os.path.isfile(path := folder / "uv.toml"):
         return path, _toml(path)
     path = folder / "pyproject.toml"
@@ -330,6 +350,7 @@ def _toml(path: Path) -> dict[str, Any]:
 
 
 def _uv_table(options: dict[str, Any], path: Path) -> _UvTable:
+    """Returns uv's options as a record, with those of its `pip` table laid over them."""
     try:
         return msgspec.convert(options | options.get("pip", {}), _UvTable)
     except (TypeError, msgspec.ValidationError) as error:
@@ -337,7 +358,7 @@ def _uv_table(options: dict[str, Any], path: Path) -> _UvTable:
 
 
 def uv_settings(options: dict[str, Any], path: Path) -> Settings:
-    """From a uv.toml, or a [tool.uv] table."""
+    """Returns the settings in a uv.toml or a [tool.uv] table, which was read from `path`."""
     table = _uv_table(options, path)
     options = options | options.get("pip", {})
     steering = tuple((name, str(options[name])) for name in _STEERING if name in options)
@@ -345,17 +366,20 @@ def uv_settings(options: dict[str, Any], path: Path) -> Settings:
 
 
 def named_indexes(options: dict[str, Any], path: Path) -> dict[str, str]:
-    """Of a [tool.uv] table, for its sources to refer to."""
+    """Returns the URL of each named index in a [tool.uv] table, for its sources to refer to."""
     return dict(_from_uv(_uv_table(options, path), path.parent).index_names)
 
 
 def uv_flags(options: Mapping[str, str], base: Path) -> Settings:
-    """From uv's long option names, which are those of its variables too."""
+    """Returns the settings for uv's options, by their long names, which its variables share."""
 
     def indexes(name: str, default: bool) -> Iterator[_UvIndex]:
         for item in options.get(name, "").split():
             named = re.fullmatch(r"([\w.-]+)=(.*)", item)
-            yield _UvIndex(named[2] if named else item, named[1] if named else "", default)
+            if named:
+                yield _UvIndex(named[2], named[1], default)
+            else:
+                yield _UvIndex(item, default=default)
 
     table = _UvTable(
         index=[*indexes("default-index", True), *indexes("index", False)],
@@ -386,7 +410,8 @@ def _from_uv(table: _UvTable, base: Path) -> Settings:
     listed = [index for index in table.index if not index.explicit]
     listed += [_UvIndex(location) for location in table.extra_index_url]
     listed += [_UvIndex(location, format="flat") for location in table.find_links]
-    listed += [_UvIndex(table.index_url, default=True)] if table.index_url else []
+    if table.index_url:
+        listed.append(_UvIndex(table.index_url, default=True))
     simple = [index for index in listed if index.format != "flat"]
     return Settings(
         index=next((url(index) for index in simple if index.default), None),

@@ -38,6 +38,8 @@ class UntrustedError(CudafitError):
 
 
 class Trust:
+    """Keeps a project's files to their repository, and the user's secrets from them."""
+
     def __init__(self, trusted: Collection[str]) -> None:
         """`trusted` holds the hosts, variables and folders that the user has vouched for."""
         self._trusted = trusted
@@ -125,6 +127,7 @@ def _holds_host(name: str, value: str, url: str) -> bool:
 
 
 def refusal(variable: str, host: str = "") -> UntrustedError:
+    """Returns the error for a variable that may not be used, or may not be sent to `host`."""
     if host:
         why = f"it would send your {variable} to {host}; if that is right, add --trust {host}"
     else:

@@ -1,4 +1,4 @@
-"""Keeps credentials out of whatever is shown or stored."""
+"""Takes URLs apart, and keeps their logins out of whatever is shown or stored."""
 
 import os
 import re
@@ -23,7 +23,7 @@ class BadUrlError(CudafitError):
 
 
 def redacted(text: str) -> str:
-    """Without its URLs' logins and queries, since a query may be a signature."""
+    """Returns the text without its URLs' logins and queries, since a query may be a signature."""
     return _QUERY.sub(r"\1", str(without_logins(text)))
 
 
@@ -37,10 +37,12 @@ def with_login(url: str, user: str, password: str) -> str:
 
 
 def is_url(text: str) -> bool:
+    """Whether a text starts as an http, https or file URL."""
     return _HAS_SCHEME.match(text) is not None
 
 
 def as_url(location: str, base: Path) -> str:
+    """Returns a URL as it is, and a path as a file URL. A relative path starts at `base`."""
     if is_url(location):
         split(location)
         return location
@@ -48,7 +50,10 @@ def as_url(location: str, base: Path) -> str:
 
 
 def split(url: str) -> SplitResult:
-    """An unescaped `/` or `#` in a password moves it into other parts, so none is repeated."""
+    """Returns a URL's parts, or raises BadUrlError.
+
+    The error quotes none of it, since an unescaped `/` or `#` moves a password into other parts.
+    """
     try:
         parts = urlsplit(url)
         if parts.port != 0 and (parts.hostname or parts.scheme == "file"):
@@ -59,6 +64,7 @@ def split(url: str) -> SplitResult:
 
 
 def local_path(url: str) -> Path | None:
+    """Returns the path of a file URL, or None for any other URL."""
     if url[:5].lower() != "file:":
         return None
     path = unquote(urlsplit(url).path, errors="surrogateescape")
@@ -66,6 +72,7 @@ def local_path(url: str) -> Path | None:
 
 
 def file_name(url: str) -> str:
+    """Returns the last part of a URL's path, decoded."""
     return unquote(urlsplit(url).path.rpartition("/")[2]).rpartition("/")[2]
 
 
@@ -101,7 +108,10 @@ def netrc_logins() -> dict[str, tuple[str, str]]:
 
 
 class Logins:
-    """Each is sent only to the scheme, host and port that it was given for."""
+    """The logins from URLs and from netrc.
+
+    One from a URL is sent only to the scheme, host and port that it was given for.
+    """
 
     def __init__(self, trusted: Collection[str] = ()) -> None:
         """Only the `trusted` hosts get the `default` login of netrc."""
@@ -109,18 +119,20 @@ class Logins:
         self._known: list[SplitResult] = []
 
     def learn(self, url: str) -> str:
-        """Returns the URL without its login."""
+        """Remembers a URL's login, and returns the URL without it."""
         if _LOGIN.search(url):
             self._known.append(split(url))
         return without_login(url)
 
     def adopt(self, other: "Logins") -> None:
+        """Adds the logins that another has learnt."""
         self._known += other._known
 
     def find(self, url: str) -> tuple[str, str] | None:
+        """Returns the user and password for a URL: of the nearest known URL, or else of netrc."""
         parts = urlsplit(url)
         if known := [known for known in self._known if _origin(known) == _origin(parts)]:
-            best = max(known, key=lambda index: _shared(index.path, parts.path))
+            best = max(known, key=lambda index: _shared_folders(index.path, parts.path))
             return unquote(best.username or ""), unquote(best.password or "")
         if parts.hostname != _ANY_HOST and (login := self._netrc.get(parts.hostname or "")):
             return login
@@ -142,8 +154,8 @@ class Logins:
         return netrc_logins()
 
 
-def _shared(one: str, other: str) -> int:
-    """How many folders two paths have in common, from the top."""
+def _shared_folders(one: str, other: str) -> int:
+    """Returns how many folders two paths have in common, from the top."""
     pairs = zip(one.split("/"), other.split("/"), strict=False)
     return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
