@@ -1,4 +1,4 @@
-"""Images on disk: OCI layouts, their archives, and what `docker save` writes."""
+"""Opens images on disk: OCI layouts, their archives, and what `docker save` writes."""
 
 import os
 import re
@@ -40,66 +40,76 @@ _MAX_ENTRIES = 20_000
 
 
 class Blob(NamedTuple):
+    """A file in a layout or an archive."""
+
     span: Span
     identity: str | None
-    """A file that changed must be hashed again, whatever digest it is named for."""
+    """Its stamp for the cache. A file that changed is hashed again, whatever its name says."""
 
 
 Store = Callable[[str], Blob | None]
 """Finds a file by its path in a layout or an archive, and never outside."""
 
 
-class _Saved(Struct, rename="pascal"):
+class _SavedImage(Struct, rename="pascal"):
+    """An entry of the manifest.json that `docker save` writes."""
+
     config: str
     layers: list[str] | None = None
     repo_tags: list[str] | None = None
 
 
 def is_layout(folder: Path) -> bool:
-    """Also an archive of `docker save` that was unpacked."""
+    """Whether a folder is an OCI layout, or an unpacked archive of `docker save`."""
     pairs = (("oci-layout", "index.json"), ("manifest.json", "repositories"))
     return any(all(os.path.lexists(folder / name) for name in pair) for pair in pairs)
 
 
 def open_stored(path: Path, arch: str, wanted: str = "") -> ImageFiles:
-    """`wanted` chooses among several images."""
+    """Reads the image in a folder or an archive. `wanted` names one of several."""
     if path.is_dir():
-        store: Store = partial(_in_folder, DiskTree(path))
+        store: Store = partial(_blob_in_folder, DiskTree(path))
     else:
         store = archive_store(span_of(path), cache.identity(os.stat(path)))
-    config, layers = describe(store, arch, wanted)
+    config, layers = config_and_layers(store, arch, wanted)
     return ImageFiles(config.image(), read_layers(layers))
 
 
-def describe(store: Store, arch: str, wanted: str = "") -> tuple[Config, list[Layer]]:
+def config_and_layers(store: Store, arch: str, wanted: str = "") -> tuple[Config, list[Layer]]:
+    """Returns the configuration and the unread layers of the image in a store."""
     if blob := store("index.json"):
-        index = decoded(_document(blob), Manifest, "index.json")
+        index = decoded(_read_document(blob), Manifest, "index.json")
         if index.manifests:
-            return _of_layout(store, _named(index.manifests, wanted), arch)
+            return _of_layout(store, _manifests_named(index.manifests, wanted), arch)
     if blob := store("manifest.json"):
-        return _of_saved(store, decoded(_document(blob), list[_Saved], "manifest.json"), wanted)
+        return _of_saved(
+            store, decoded(_read_document(blob), list[_SavedImage], "manifest.json"), wanted
+        )
     raise DamagedError("it holds no image: index.json and manifest.json are missing or empty")
 
 
 def _of_layout(store: Store, listed: list[Descriptor], arch: str) -> tuple[Config, list[Layer]]:
+    """As `config_and_layers`, for the manifests in an OCI layout's index.json."""
+
     def load(descriptor: Descriptor) -> bytes | None:
         blob = store(_blob_path(descriptor))
-        return verified(_document(blob), descriptor.digest) if blob else None
+        return verified(_read_document(blob), descriptor.digest) if blob else None
 
     def layer(descriptor: Descriptor) -> Layer:
-        span, identity = _required(store, _blob_path(descriptor))
-        key = identity and f"{descriptor.digest} {identity}"
+        span, identity = _required_blob(store, _blob_path(descriptor))
+        key = f"{descriptor.digest} {identity}" if identity else None
         return Layer(lambda _: span, span.size, key, digest=descriptor.digest)
 
     config, layers = choose_manifest(Manifest(manifests=listed), arch, load)
-    data = verified(_document(_required(store, _blob_path(config))), config.digest)
+    data = verified(_read_document(_required_blob(store, _blob_path(config))), config.digest)
     return decoded(data, Config, "its configuration"), list(map(layer, layers))
 
 
-def _of_saved(store: Store, images: list[_Saved], wanted: str) -> tuple[Config, list[Layer]]:
+def _of_saved(store: Store, images: list[_SavedImage], wanted: str) -> tuple[Config, list[Layer]]:
+    """As `config_and_layers`, for the images in the manifest.json of `docker save`."""
     names = [image.repo_tags or [f"@{number}"] for number, image in enumerate(images)]
-    saved = images[_chosen(names, [image.config for image in images], wanted)[0]]
-    data = _document(_required(store, saved.config))
+    saved = images[_positions_of(names, [image.config for image in images], wanted)[0]]
+    data = _read_document(_required_blob(store, saved.config))
     if digest := re.search(r"[0-9a-f]{64}", saved.config):
         verified(data, f"sha256:{digest[0]}")
     config = decoded(data, Config, "its configuration")
@@ -108,22 +118,27 @@ def _of_saved(store: Store, images: list[_Saved], wanted: str) -> tuple[Config, 
         raise DamagedError("its manifest and its configuration list different layers")
 
     def layer(path: str, diff_id: str) -> Layer:
-        span, identity = _required(store, path)
-        return Layer(lambda _: span, span.size, identity and f"{diff_id} {identity}", None, diff_id)
+        span, identity = _required_blob(store, path)
+        key = f"{diff_id} {identity}" if identity else None
+        return Layer(lambda _: span, span.size, key, diff_id=diff_id)
 
     return config, list(map(layer, paths, diff_ids))
 
 
-def _named(listed: list[Descriptor], wanted: str) -> list[Descriptor]:
-    """Entries that differ by their platform alone are one image."""
+def _manifests_named(listed: list[Descriptor], wanted: str) -> list[Descriptor]:
+    """Returns the entries of the wanted image. Those that differ by platform alone are one."""
     listed = [d for d in listed if "io.containerd.manifest.subject" not in (d.annotations or {})]
     names = [list(filter(None, map((d.annotations or {}).get, _NAME_KEYS))) for d in listed]
     images = [str(name) if d.platform else d.digest for d, name in zip(listed, names, strict=True)]
     names = [name or [f"@{number}"] for number, name in enumerate(names)]
-    return [listed[position] for position in _chosen(names, images, wanted)]
+    return [listed[position] for position in _positions_of(names, images, wanted)]
 
 
-def _chosen(names: list[list[str]], images: list[str], wanted: str) -> list[int]:
+def _positions_of(names: list[list[str]], images: list[str], wanted: str) -> list[int]:
+    """Returns the positions of the entries with the wanted name, which must be one image.
+
+    `names` holds each entry's names, and `images` says which image each belongs to.
+    """
     fitting = [
         position
         for position, own in enumerate(names)
@@ -136,23 +151,23 @@ def _chosen(names: list[list[str]], images: list[str], wanted: str) -> list[int]
 
 
 def _blob_path(descriptor: Descriptor) -> str:
-    hasher(descriptor.digest)
+    hasher(descriptor.digest)  # refuses a digest that is not fit for a path
     return "blobs/" + descriptor.digest.replace(":", "/")
 
 
-def _required(store: Store, path: str) -> Blob:
+def _required_blob(store: Store, path: str) -> Blob:
     if not (blob := store(path)):
         raise DamagedError(f"it lacks {path[:120]}")
     return blob
 
 
-def _document(blob: Blob) -> bytes:
+def _read_document(blob: Blob) -> bytes:
     if blob.span.size > MAX_DOCUMENT:
         raise DamagedError(f"a document is larger than the limit of {MAX_DOCUMENT >> 20} MiB")
     return blob.span.read_at(0, MAX_DOCUMENT)
 
 
-def _in_folder(tree: DiskTree, path: str) -> Blob | None:
+def _blob_in_folder(tree: DiskTree, path: str) -> Blob | None:
     real = tree.resolve(rooted(path))
     if real is None or tree.kind(real) != "file":
         return None
@@ -160,7 +175,10 @@ def _in_folder(tree: DiskTree, path: str) -> Blob | None:
 
 
 def archive_store(span: Span, identity: str | None) -> Store:
-    """A compressed archive is unpacked first, since its manifest comes after its layers."""
+    """Returns a store over the files of a tar archive.
+
+    A compressed archive is unpacked first, since its manifest comes after its layers.
+    """
     if is_compressed(span.read_at(0, 8)):
         with (
             reading("Unpacking the archive", span.size) as advance,
@@ -181,6 +199,8 @@ def archive_store(span: Span, identity: str | None) -> Store:
 
     def find(path: str) -> Blob | None:
         real = links.get(rooted(path), rooted(path))
-        return Blob(files[real], identity and f"{identity} {real}") if real in files else None
+        if real not in files:
+            return None
+        return Blob(files[real], f"{identity} {real}" if identity else None)
 
     return find

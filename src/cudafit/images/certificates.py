@@ -16,7 +16,10 @@ _FOLDERS = (
 
 
 def add_certificates(context: ssl.SSLContext, registry: str) -> None:
-    """An authority ends in .crt, and the client's own in .cert, with its .key beside it."""
+    """Loads a registry's certificates into a TLS context.
+
+    An authority's ends in .crt, and the client's own in .cert, with its .key beside it.
+    """
     folders = (Path(os.path.expanduser(folder), registry) for folder in _FOLDERS)
     for folder in (folder for folder in folders if os.access(folder, os.R_OK | os.X_OK)):
         for path in sorted(folder.iterdir()):

@@ -27,10 +27,13 @@ class ImagePlatform(Struct, frozen=True):
 
     @property
     def arch(self) -> str:
+        """The CPU by the kernel's name for it, such as x86_64 for amd64."""
         return _ARCHES.get(self.architecture, self.architecture)
 
 
 class Descriptor(Struct, frozen=True, rename="camel"):
+    """A reference to a manifest, a configuration or a layer, by its digest."""
+
     digest: str
     size: int = 0
     media_type: str = ""
@@ -39,7 +42,7 @@ class Descriptor(Struct, frozen=True, rename="camel"):
 
 
 class Manifest(Struct, frozen=True):
-    """Or an index, which lists manifests."""
+    """An image's manifest, or an index, which lists manifests."""
 
     manifests: list[Descriptor] | None = None
     config: Descriptor | None = None
@@ -47,6 +50,8 @@ class Manifest(Struct, frozen=True):
 
 
 class ImageSettings(Struct, frozen=True, rename="pascal"):
+    """The `config` of an image's configuration: how its containers start."""
+
     env: list[str] | None = None
     working_dir: str | None = None
     entrypoint: list[str] | None = None
@@ -62,6 +67,7 @@ class Config(ImagePlatform, frozen=True):
     rootfs: _Layers = _Layers()
 
     def image(self) -> Image:
+        """Returns the configuration as cudafit's own record."""
         settings = self.config or ImageSettings()
         pairs = (line.partition("=") for line in settings.env or ())
         return Image(
@@ -75,6 +81,7 @@ class Config(ImagePlatform, frozen=True):
 
 
 def decoded(data: bytes, shape: type[T], what: str) -> T:
+    """Parses JSON as a `shape`. `what` names the document in the error."""
     try:
         return msgspec.json.decode(data.decode("utf-8-sig"), type=shape)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -82,38 +89,43 @@ def decoded(data: bytes, shape: type[T], what: str) -> T:
 
 
 def hasher(digest: str) -> Any:
-    """Also vouches that the digest is fit to be part of a path or a URL."""
+    """Returns a new hash object for a digest's algorithm.
+
+    It refuses what is not a digest, so one that passes is fit for a path or a URL.
+    """
     if not _DIGEST.fullmatch(digest):
         raise DamagedError(f"{digest[:80]!r} is not a digest")
     return hashlib.new(digest.partition(":")[0])
 
 
-def confirm(digest: str, hashed: Any) -> None:
+def require_digest(digest: str, hashed: Any) -> None:
+    """Raises DamagedError unless a hash object has come to this digest."""
     if digest.partition(":")[2] != hashed.hexdigest():
         raise DamagedError(f"the contents of {digest[:19]} do not match their digest")
 
 
 def verified(data: bytes, digest: str) -> bytes:
+    """Returns the data, or raises DamagedError if it does not match the digest."""
     hashed = hasher(digest)
     hashed.update(data)
-    confirm(digest, hashed)
+    require_digest(digest, hashed)
     return data
 
 
 def choose_manifest(
     top: Manifest, arch: str, load: Callable[[Descriptor], bytes | None]
 ) -> tuple[Descriptor, list[Descriptor]]:
-    """The configuration and layers for this CPU, else for another, which the rules will refuse.
+    """Returns the descriptors of the configuration and the layers for this CPU.
 
-    `load` gives None for a manifest that an archive lists and leaves out.
+    Failing that, they are for another, which the rules will refuse. `load` gives None for a
+    manifest that an archive lists and leaves out.
     """
     manifest = next(_images(top, arch, load, iter(range(_MAX_MANIFESTS))), None)
     if manifest is None or manifest.config is None:
         raise DamagedError("it holds no image in the OCI format or Docker's schema 2")
     layers = manifest.layers or []
-    if others := {
-        x.media_type for x in layers if not re.search(r"^$|tar([+.]\w+)?$", x.media_type)
-    }:
+    kinds = {layer.media_type for layer in layers}
+    if others := {kind for kind in kinds if not re.search(r"^$|tar([+.]\w+)?$", kind)}:
         raise DamagedError(f"its layers are of a kind that is not read: {listing(sorted(others))}")
     return manifest.config, layers
 
@@ -121,6 +133,7 @@ def choose_manifest(
 def _images(
     manifest: Manifest, arch: str, load: Callable[[Descriptor], bytes | None], budget: Iterator[int]
 ) -> Iterator[Manifest]:
+    """Yields the image manifests on the way down from an index, by each one's best entry."""
     pending = [manifest]
     while pending:
         manifest = pending.pop()
@@ -135,7 +148,10 @@ def _images(
 
 
 def _best_first(descriptors: Sequence[Descriptor], arch: str) -> list[Descriptor]:
-    """Attestations are listed under the platform unknown/unknown."""
+    """Returns an index's entries, those for Linux and this CPU first.
+
+    Attestations, which are listed under the platform unknown/unknown, are left out.
+    """
     platforms = ((d, d.platform or ImagePlatform(arch, "linux")) for d in descriptors)
     usable = [(d, platform) for d, platform in platforms if platform.os != "unknown"]
     usable.sort(key=lambda pair: (pair[1].os != "linux", pair[1].arch != arch))

@@ -1,4 +1,4 @@
-"""Images in the local Docker or Podman, asked through their own command lines."""
+"""Opens images in the local Docker or Podman, through their own command lines."""
 
 import shutil
 import subprocess
@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from cudafit.files.progress import Advance
 from cudafit.files.span import Span, span_aside
 from cudafit.files.spool import CHUNK
-from cudafit.images.archives import archive_store, describe
+from cudafit.images.archives import archive_store, config_and_layers
 from cudafit.images.documents import Config, ImageSettings, decoded
 from cudafit.images.layers import ImageFiles, Layer, read_layers
 from cudafit.model.errors import DamagedError
@@ -30,6 +30,8 @@ class _Layers(Struct, rename="pascal"):
 
 
 class _Inspected(Struct, rename="pascal"):
+    """The answer of `docker image inspect`."""
+
     id: str
     architecture: str = ""
     os: str = ""
@@ -38,10 +40,13 @@ class _Inspected(Struct, rename="pascal"):
 
 
 def open_in_engine(name: str, engines: tuple[str, ...] = ENGINES) -> ImageFiles:
-    """The image is saved only if one of its layers is not in the cache."""
+    """Reads an image from the first of these engines that has it.
+
+    The image is saved only if one of its layers is not in the cache.
+    """
     if not name or name.startswith("-") or not name.isprintable():
         raise DamagedError("that is not the name of an image")
-    complaints = []
+    errors = []
     for engine in filter(shutil.which, engines):
         command = [engine, "image", "inspect", name]
         try:
@@ -49,18 +54,18 @@ def open_in_engine(name: str, engines: tuple[str, ...] = ENGINES) -> ImageFiles:
                 command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_INSPECT_SECONDS
             )
         except subprocess.TimeoutExpired:
-            complaints.append(f"{engine} does not answer")
+            errors.append(f"{engine} does not answer")
             continue
         if done.returncode == 0:
             for found in decoded(done.stdout, list[_Inspected], f"{engine}'s answer"):
-                return _opened(engine, found)
-        complaints.append(_complaint(engine, done.stderr))
-    raise NotInEngineError("; ".join(complaints) or f"{' or '.join(engines)} is not on the PATH")
+                return _read_image(engine, found)
+        errors.append(_error_line(engine, done.stderr))
+    raise NotInEngineError("; ".join(errors) or f"{' or '.join(engines)} is not on the PATH")
 
 
-def _opened(engine: str, found: _Inspected) -> ImageFiles:
+def _read_image(engine: str, found: _Inspected) -> ImageFiles:
     image = Config(found.architecture, found.os, found.config).image()
-    saved = _Saved(engine, found.id, image.arch)
+    saved = _SavedOnDemand(engine, found.id, image.arch)
     layers = [
         Layer(partial(saved.layer, position), 0, diff_id, diff_id=diff_id)
         for position, diff_id in enumerate(found.root.layers or [])
@@ -68,12 +73,15 @@ def _opened(engine: str, found: _Inspected) -> ImageFiles:
     return ImageFiles(image, read_layers(layers))
 
 
-def _complaint(engine: str, text: bytes) -> str:
+def _error_line(engine: str, text: bytes) -> str:
+    """Returns the last line of an engine's error output, after the engine's name."""
     lines = text.decode(errors="replace").strip().splitlines()
     return f"{engine}: {shortened(lines[-1], 200) if lines else 'it failed'}"
 
 
-class _Saved:
+class _SavedOnDemand:
+    """An image's layers, for which `docker image save` runs once, when the first is needed."""
+
     def __init__(self, engine: str, image_id: str, arch: str) -> None:
         self._command = [engine, "image", "save", image_id]
         self._arch = arch
@@ -83,12 +91,15 @@ class _Saved:
     def layer(self, position: int, advance: Advance) -> Span:
         with self._lock:
             if self._layers is None:
-                self._layers = describe(archive_store(self._save(advance), None), self._arch)[1]
+                self._layers = config_and_layers(
+                    archive_store(self._save(advance), None), self._arch
+                )[1]
         if position >= len(self._layers):
             raise DamagedError("the image that the engine saved lacks a layer")
         return self._layers[position].fetch(advance)
 
     def _save(self, advance: Advance) -> Span:
+        """Returns the archive that the engine writes, kept in a temporary file."""
         with (
             tempfile.TemporaryFile() as errors,
             subprocess.Popen(
@@ -98,11 +109,12 @@ class _Saved:
 
             def read() -> bytes:
                 assert child.stdout is not None
-                advance(len(chunk := child.stdout.read(CHUNK)))
+                chunk = child.stdout.read(CHUNK)
+                advance(len(chunk))
                 return chunk
 
             span = span_aside(iter(read, b""))
             if child.wait():
                 errors.seek(0)
-                raise DamagedError(_complaint(self._command[0], errors.read(CHUNK)))
+                raise DamagedError(_error_line(self._command[0], errors.read(CHUNK)))
         return span

@@ -16,7 +16,7 @@ from cudafit.files.span import Span
 from cudafit.files.spool import CHUNK
 from cudafit.files.streams import Readable, Watched, decompressed
 from cudafit.files.tar import passing
-from cudafit.images.documents import MAX_LAYERS, confirm, hasher
+from cudafit.images.documents import MAX_LAYERS, hasher, require_digest
 from cudafit.model.errors import CudafitError, DamagedError
 from cudafit.model.image import Image
 
@@ -25,18 +25,24 @@ _ENDLESS = 1 << 62
 
 
 class Layer(NamedTuple):
+    """One layer of an image, and how to get its bytes."""
+
     fetch: Callable[[Advance], Span]
     size: int
     key: str | None
-    """Settles its contents, for the cache."""
+    """Its key in the cache, or None if it is not to be cached."""
     digest: str | None = None
-    """Of its bytes as they are stored."""
+    """The digest of its bytes as they are stored."""
     diff_id: str | None = None
-    """Of its bytes once they are unpacked."""
+    """The digest of its bytes once they are unpacked."""
     release: Callable[[], None] = lambda: None
-    """Says that it will hardly be fetched again."""
+    """Frees its downloaded bytes, when they are unlikely to be needed again."""
     is_remote: bool = False
-    """Its bytes are counted twice: as they arrive, and as they are read."""
+
+    @property
+    def progress_size(self) -> int:
+        """Its size on the progress bar. Remote bytes count as they arrive and as they are read."""
+        return 2 * self.size if self.is_remote else self.size
 
 
 class ImageFiles(NamedTuple):
@@ -45,11 +51,12 @@ class ImageFiles(NamedTuple):
 
 
 def read_layers(layers: Sequence[Layer]) -> LayeredTree:
+    """Returns the tree that the layers make. Several are read at once, and laid in order."""
     if len(layers) > MAX_LAYERS:
         raise DamagedError(f"it has more than the limit of {MAX_LAYERS} layers")
     tree = LayeredTree()
     stopped = threading.Event()
-    total = sum(layer.size << layer.is_remote for layer in layers) or None
+    total = sum(layer.progress_size for layer in layers) or None
     with reading("Reading layers", total) as show, ThreadPoolExecutor(_LAYERS_AT_ONCE) as pool:
 
         def advance(size: int) -> None:
@@ -61,22 +68,25 @@ def read_layers(layers: Sequence[Layer]) -> LayeredTree:
             # Only a few listings wait in memory for their turn.
             ahead = [pool.submit(_members, x, advance) for x in layers[: 2 * _LAYERS_AT_ONCE]]
             for position, layer in enumerate(layers, len(ahead)):
-                origin = ArchiveSource(partial(layer_passing, layer), layer.key)
+                origin = ArchiveSource(partial(_streamed_members, layer), layer.key)
                 tree.lay_layer(ahead.pop(0).result(), origin)
-                ahead += [pool.submit(_members, x, advance) for x in layers[position:][:1]]
+                if position < len(layers):
+                    ahead.append(pool.submit(_members, layers[position], advance))
         finally:
             stopped.set()
             pool.shutdown(cancel_futures=True)
     return tree
 
 
-def layer_passing(layer: Layer) -> Generator[StreamedMember, None, None]:
+def _streamed_members(layer: Layer) -> Generator[StreamedMember, None, None]:
+    """Yields a layer's files again, for a reader that needs their bytes."""
     return passing(partial(_unpacked, layer, lambda _: None))
 
 
 def _members(layer: Layer, advance: Advance) -> list[Member]:
+    """Returns the listing of a layer's files, from the cache or by reading the layer."""
     if layer.key and (kept := cache.get("layer", layer.key, list[Member])) is not None:
-        advance(layer.size << layer.is_remote)
+        advance(layer.progress_size)
         return kept
     members = list(read_members(passing(partial(_unpacked, layer, advance)), linker_inputs=False))
     if layer.key:
@@ -88,18 +98,24 @@ def _members(layer: Layer, advance: Advance) -> list[Member]:
 
 @contextmanager
 def _unpacked(layer: Layer, advance: Advance) -> Iterator[Readable]:
+    """Yields a layer's tar stream, and checks its digests at the end."""
     span = layer.fetch(advance).part()
     with (
-        _checked(span, layer.digest, blames_digest=True) as packed,
+        _digest_checked(span, layer.digest, blames_digest=True) as packed,
         decompressed(packed, span.size, advance) as plain,
-        _checked(plain, layer.diff_id, blames_digest=False) as stream,
+        _digest_checked(plain, layer.diff_id, blames_digest=False) as stream,
     ):
         yield stream
 
 
 @contextmanager
-def _checked(stream: Readable, digest: str | None, blames_digest: bool) -> Iterator[Readable]:
-    """Stored bytes are cheap to hash to their end, to name the cause of whatever else broke."""
+def _digest_checked(
+    stream: Readable, digest: str | None, blames_digest: bool
+) -> Iterator[Readable]:
+    """Yields the stream, and checks it against the digest, if there is one, at the end.
+
+    With `blames_digest` it is checked after damage too, since a mismatch explains the damage.
+    """
     if digest is None:
         yield stream
         return
@@ -109,7 +125,7 @@ def _checked(stream: Readable, digest: str | None, blames_digest: bool) -> Itera
     def finish() -> None:
         while watched.read(CHUNK):
             pass
-        confirm(digest, hashed)
+        require_digest(digest, hashed)
 
     try:
         yield watched

@@ -1,4 +1,4 @@
-"""Logins to registries, from where `docker login` and `podman login` put them."""
+"""Finds logins to registries, where `docker login` and `podman login` put them."""
 
 import base64
 import os
@@ -32,6 +32,7 @@ class Login(NamedTuple):
 
     @property
     def basic(self) -> str:
+        """The value of the `Authorization` header for basic authentication."""
         return "Basic " + base64.b64encode(f"{self.user}:{self.secret}".encode()).decode()
 
 
@@ -42,42 +43,43 @@ class _Entry(Struct):
     identitytoken: str = ""
 
 
-class _File(Struct, rename="camel"):
+class _AuthFile(Struct, rename="camel"):
     auths: dict[str, _Entry] | None = None
     creds_store: str = ""
     cred_helpers: dict[str, str] | None = None
 
 
-class _Answer(Struct, rename="pascal"):
+class _HelperAnswer(Struct, rename="pascal"):
     username: str = ""
     secret: str = ""
 
 
 def find_login(reference: Reference) -> Login | None:
-    for origin, data in _sources():
-        settings = decoded(data.strip() or b"{}", _File, origin)
+    """Returns the user's login for an image, from a credential helper or a stored entry."""
+    for origin, data in _auth_documents():
+        settings = decoded(data.strip() or b"{}", _AuthFile, origin)
         helpers = {_scope(key): name for key, name in (settings.cred_helpers or {}).items()}
         helper = helpers.get(reference.registry, settings.creds_store)
-        if helper and (login := _ask(helper, reference.registry)):
+        if helper and (login := _login_from_helper(helper, reference.registry)):
             return login
         wanted = f"{reference.registry}/{reference.repository}/"
         entries = [(_scope(key), entry) for key, entry in (settings.auths or {}).items()]
         for scope, entry in sorted(entries, key=lambda pair: -len(pair[0])):
-            if wanted.startswith(f"{scope}/") and (login := _stored(entry, origin)):
+            if wanted.startswith(f"{scope}/") and (login := _login_in_entry(entry, origin)):
                 return login
     return None
 
 
-def _sources() -> Iterator[tuple[str, bytes]]:
-    """Each with its name, the one that wins first."""
+def _auth_documents() -> Iterator[tuple[str, bytes]]:
+    """Yields the name and the JSON of each place that holds logins, in order of priority."""
     if text := os.environ.get("DOCKER_AUTH_CONFIG"):
         yield "DOCKER_AUTH_CONFIG", os.fsencode(text)
-    for path in _files():
+    for path in _auth_files():
         if os.path.isfile(path) and os.access(path, os.R_OK):
             yield str(path), path.read_bytes()
 
 
-def _files() -> Iterator[Path]:
+def _auth_files() -> Iterator[Path]:
     env = os.environ
     if named := env.get("REGISTRY_AUTH_FILE"):
         yield Path(named)
@@ -92,7 +94,10 @@ def _files() -> Iterator[Path]:
 
 
 def _scope(key: str) -> str:
-    """Docker may write a URL, whose path means nothing; Podman may add a namespace."""
+    """Returns the registry and namespace that a login's key applies to.
+
+    Docker may write a URL, whose path means nothing. Podman may add a namespace.
+    """
     _, is_url, rest = key.rpartition("://")
     host, _, namespace = rest.strip("/").partition("/")
     if is_url and not namespace.endswith(_NOT_FOR_PULLING):
@@ -100,7 +105,7 @@ def _scope(key: str) -> str:
     return "/".join(filter(None, [canonical_registry(host), namespace]))
 
 
-def _stored(entry: _Entry, origin: str) -> Login | None:
+def _login_in_entry(entry: _Entry, origin: str) -> Login | None:
     if entry.identitytoken:
         return Login(IDENTITY_TOKEN, entry.identitytoken)
     try:
@@ -111,8 +116,11 @@ def _stored(entry: _Entry, origin: str) -> Login | None:
     return login if login.user else None
 
 
-def _ask(helper: str, registry: str) -> Login | None:
-    """A helper that is missing or knows no login leaves public images within reach."""
+def _login_from_helper(helper: str, registry: str) -> Login | None:
+    """Returns the login that a credential helper gives for a registry.
+
+    A helper that is missing or knows none is no error, so public images stay within reach.
+    """
     if not re.fullmatch(r"[\w.-]+", helper):
         return None
     server = f"https://index.{registry}/v1/" if registry == DEFAULT_REGISTRY else registry
@@ -126,5 +134,5 @@ def _ask(helper: str, registry: str) -> Login | None:
         )
     except (OSError, subprocess.SubprocessError):
         return None
-    answer = decoded(done.stdout, _Answer, f"the answer of docker-credential-{helper}")
+    answer = decoded(done.stdout, _HelperAnswer, f"the answer of docker-credential-{helper}")
     return Login(answer.username, answer.secret) if answer.secret else None

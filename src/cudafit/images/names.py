@@ -1,4 +1,4 @@
-"""The names of images, as Docker and skopeo spell them."""
+"""Parses the names of images, as Docker and skopeo spell them."""
 
 import os
 import re
@@ -26,15 +26,18 @@ class Reference(NamedTuple):
 
 
 def split_transport(name: object) -> tuple[str, str] | None:
-    """`docker://ubuntu` is `docker` and `ubuntu`. None for what is not named as an image."""
+    """Splits `docker://ubuntu` into `docker` and `ubuntu`. Returns None for any other name."""
     if not isinstance(name, str) or not (match := _TRANSPORT.match(name)) or os.path.lexists(name):
         return None
     transport = match[1].lower()
     is_path = not transport.startswith("docker") or transport.endswith("archive")
-    return transport, name[match.end(1) + 1 :] if is_path else name[match.end() :].strip()
+    if is_path:
+        return transport, name[match.end(1) + 1 :]
+    return transport, name[match.end() :].strip()
 
 
 def parse_reference(text: str) -> Reference:
+    """Parses an image's name, with Docker's defaults for its registry and its tag."""
     first, slash, rest = text.partition("/")
     if not (slash and (first == "localhost" or re.search(r"[.:A-Z]", first))):
         first, rest = DEFAULT_REGISTRY, text
@@ -51,13 +54,14 @@ def parse_reference(text: str) -> Reference:
 
 
 def qualified(text: str) -> str:
-    """With its registry spelt out, since Podman does not take Docker Hub for granted."""
+    """Returns an image's name with its registry, since Podman does not assume Docker Hub."""
     if parse_reference(text).registry != DEFAULT_REGISTRY or re.match(r"[^/]*\.[^/]*/", text):
         return text
     return f"{DEFAULT_REGISTRY}/{text}" if "/" in text else f"{DEFAULT_REGISTRY}/library/{text}"
 
 
 def canonical_registry(host: str) -> str:
+    """Returns a registry's host in lower case, with one name for all of Docker Hub's."""
     host = host.lower()
     aliases = (f"index.{DEFAULT_REGISTRY}", f"registry-1.{DEFAULT_REGISTRY}")
     return DEFAULT_REGISTRY if host in aliases else host

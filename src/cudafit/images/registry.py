@@ -1,4 +1,4 @@
-"""Images in a registry. A layer is fetched once: its digest is its key in the cache."""
+"""Opens images in a registry. A layer is fetched once: its digest is its key in the cache."""
 
 import hashlib
 import tempfile
@@ -37,12 +37,15 @@ _ACCEPT = {
 
 
 def open_in_registry(reference: Reference, arch: str, offline: bool) -> ImageFiles:
+    """Reads an image from its registry, for this CPU if there is one for it."""
     client = RegistryClient(reference, offline)
     try:
-        top = decoded(_top(client, reference, offline), Manifest, "its manifest")
+        top = decoded(_top_manifest(client, reference, offline), Manifest, "its manifest")
         config, layers = choose_manifest(top, arch, lambda d: _document(client, "manifests", d))
         image = decoded(_document(client, "blobs", config), Config, "its configuration").image()
-        return ImageFiles(image, read_layers([_Blob(client, layer).layer() for layer in layers]))
+        return ImageFiles(
+            image, read_layers([_RemoteLayer(client, layer).layer() for layer in layers])
+        )
     except RefusedError as error:
         if error.status == 404:
             raise DamagedError("the registry has no such image, or lacks a part of it") from None
@@ -54,8 +57,11 @@ def open_in_registry(reference: Reference, arch: str, offline: bool) -> ImageFil
         ) from None
 
 
-def _top(client: RegistryClient, reference: Reference, offline: bool) -> bytes:
-    """A tag may move, so the cache answers for it only offline."""
+def _top_manifest(client: RegistryClient, reference: Reference, offline: bool) -> bytes:
+    """Returns the manifest or the index that a tag or a digest names.
+
+    A tag may move, so the cache answers for it only offline.
+    """
     if ":" in reference.version:
         return _document(client, "manifests", Descriptor(reference.version))
     if offline and (kept := cache.get("manifest", repr(reference), bytes)):
@@ -63,13 +69,10 @@ def _top(client: RegistryClient, reference: Reference, offline: bool) -> bytes:
 
     def take(response: Response) -> bytes:
         data = client.body(response, MAX_DOCUMENT)
+        if "prettyjws" in response.headers.get("content-type", ""):
+            return data  # the digest of a signed manifest is not that of its bytes
         own = "sha256:" + hashlib.sha256(data).hexdigest()
-        is_signed = "prettyjws" in response.headers.get("content-type", "")
-        return (
-            data
-            if is_signed
-            else verified(data, response.headers.get("docker-content-digest", own))
-        )
+        return verified(data, response.headers.get("docker-content-digest", own))
 
     data = client.fetch(client.url("manifests", reference.version), take, _ACCEPT)
     cache.put("manifest", repr(reference), data)
@@ -77,7 +80,9 @@ def _top(client: RegistryClient, reference: Reference, offline: bool) -> bytes:
 
 
 def _document(client: RegistryClient, kind: str, descriptor: Descriptor) -> bytes:
-    hasher(digest := descriptor.digest)
+    """Returns a manifest or a configuration by its digest, from the cache or the registry."""
+    digest = descriptor.digest
+    hasher(digest)  # refuses a digest that is not fit for a URL
 
     def fetch() -> bytes:
         take = partial(client.body, most=MAX_DOCUMENT)
@@ -86,11 +91,14 @@ def _document(client: RegistryClient, kind: str, descriptor: Descriptor) -> byte
     return cache.remembered("manifest", digest, bytes, fetch)
 
 
-class _Blob:
-    """Held in a nameless file while a rule may still ask for the names of its kernels."""
+class _RemoteLayer:
+    """A layer that is downloaded on first use.
+
+    It is held in a temporary file while a rule may still ask for the names of its kernels.
+    """
 
     def __init__(self, client: RegistryClient, descriptor: Descriptor) -> None:
-        hasher(descriptor.digest)
+        hasher(descriptor.digest)  # refuses a digest that is not fit for a URL
         if not 0 <= descriptor.size <= MAX_LAYER:
             raise DamagedError(f"a layer is larger than the limit of {MAX_LAYER >> 30} GiB")
         self._client = client
@@ -109,6 +117,7 @@ class _Blob:
         return self._span
 
     def _download(self, advance: Advance) -> Span:
+        """Downloads the layer into a temporary file, and resumes where a try broke off."""
         digest, size = self._descriptor.digest, self._descriptor.size
         headers = {"Accept-Encoding": "identity"}
 

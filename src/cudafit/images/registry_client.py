@@ -46,7 +46,10 @@ def _is_loopback(url: httpx.URL) -> bool:
 
 
 class RegistryClient(Client):
-    """Only the registry's own origin is ever sent its token: blobs often come from a CDN."""
+    """An HTTP client for one repository, which logs in when the registry asks.
+
+    Only the registry's own origin is ever sent its token, since blobs often come from a CDN.
+    """
 
     def __init__(self, reference: Reference, offline: bool) -> None:
         super().__init__(Settings(offline=offline), Logins())
@@ -62,6 +65,7 @@ class RegistryClient(Client):
         self._origin = httpx.URL(f"http://{host}") if _is_loopback(secure) else secure
 
     def url(self, kind: str, name: str) -> str:
+        """Returns the URL of one of the repository's `manifests` or `blobs`."""
         return str(self._origin.join(f"/v2/{self._reference.repository}/{kind}/{name}"))
 
     @cached_property
@@ -69,21 +73,22 @@ class RegistryClient(Client):
         return find_login(self._reference)
 
     def _send(self, method: str, url: str, headers: Mapping[str, str] | None) -> httpx.Response:
-        response = self._follow(url, headers or {})
+        """Sends a GET, and sends it again with a token if the registry challenges it."""
+        response = self._get(url, headers or {})
         if response.status_code == 400 and self._origin.scheme == "http":
             # What a TLS server answers to plain HTTP.
             response.close()
             self._origin = self._origin.copy_with(scheme="https")
-            response = self._follow(str(httpx.URL(url).copy_with(scheme="https")), headers or {})
-        if response.status_code != 401 or not self._is_own(response.url):
+            response = self._get(str(httpx.URL(url).copy_with(scheme="https")), headers or {})
+        if response.status_code != 401 or not self._is_registry(response.url):
             return response
         response.close()
         challenge, url = response.headers.get("www-authenticate", ""), str(response.url)
-        response = self._authorize(challenge, self.login) or self._follow(url, headers or {})
+        response = self._authorize(challenge, self.login) or self._get(url, headers or {})
         if self.login and response.status_code in _LOGIN_REFUSED:
             # A login that has expired must not stand between the user and a public image.
             response.close()
-            response = self._authorize(challenge, None) or self._follow(url, headers or {})
+            response = self._authorize(challenge, None) or self._get(url, headers or {})
         return response
 
     def _message(self, refusal: httpx.Response) -> str:
@@ -98,37 +103,43 @@ class RegistryClient(Client):
             add_certificates(context, self._reference.registry)
         return context
 
-    def _follow(self, url: str, headers: Mapping[str, str]) -> httpx.Response:
+    def _get(self, url: str, headers: Mapping[str, str]) -> httpx.Response:
+        """Sends a GET and follows its redirects, with the token only for the registry itself."""
         for _ in range(_MAX_REDIRECTS):
             own = dict(headers)
-            if self._authorization and self._is_own(httpx.URL(url)):
+            if self._authorization and self._is_registry(httpx.URL(url)):
                 own["Authorization"] = self._authorization
             client = self._client(url)
             response = client.send(client.build_request("GET", url, headers=own), stream=True)
             if not response.next_request:
                 return response
             response.close()
-            url = str(self._safe(response.next_request.url))
+            url = str(self._require_https(response.next_request.url))
         raise httpx.TooManyRedirects("too many redirects")
 
-    def _is_own(self, url: httpx.URL) -> bool:
+    def _is_registry(self, url: httpx.URL) -> bool:
         return (url.scheme, url.netloc) == (self._origin.scheme, self._origin.netloc)
 
-    def _safe(self, url: httpx.URL) -> httpx.URL:
+    def _require_https(self, url: httpx.URL) -> httpx.URL:
+        """Returns the URL if it is HTTPS, or if both it and the registry are on loopback."""
         is_local = url.scheme == "http" and _is_loopback(url) and _is_loopback(self._origin)
         if url.scheme != "https" and not is_local:
             raise DamagedError("the registry refers to an address that is not HTTPS")
         return url
 
     def _authorize(self, challenge: str, login: Login | None) -> httpx.Response | None:
-        """Returns the token service's answer if that is a refusal."""
+        """Answers a challenge, by setting the authorization of later requests.
+
+        Returns the token service's response if that is a refusal, and else None.
+        """
         if not challenge.lower().startswith("bearer"):
             self._authorization = login.basic if login else None
             return None
         fields = {key.lower(): a or b for key, a, b in _PARAMETER.findall(challenge)}
-        realm = self._safe(httpx.URL(fields.get("realm", "")))
+        realm = self._require_https(httpx.URL(fields.get("realm", "")))
         asked = {"scope": f"repository:{self._reference.repository}:pull"}
-        asked |= {"service": fields["service"]} if "service" in fields else {}
+        if "service" in fields:
+            asked["service"] = fields["service"]
         client = self._client(str(realm))
         if login and login.user == IDENTITY_TOKEN:
             asked |= {"grant_type": "refresh_token", "refresh_token": login.secret}

@@ -29,6 +29,7 @@ _MAX_VALUE = 1 << 16
 
 
 def sif_tree(path: Path) -> LayeredTree:
+    """Returns the files of a SIF file, or of a bare SquashFS image."""
     span = span_of(path)
     part = span if span.read_at(0, 4) == squashfs.MAGIC else _system_partition(span)
 
@@ -50,6 +51,7 @@ def sif_tree(path: Path) -> LayeredTree:
 
 
 def _system_partition(span: Span) -> Span:
+    """Returns the bytes of a SIF file's primary partition."""
     count, start = _HEADER.unpack(span.part(0, _HEADER.size).read(_HEADER.size))
     table = span.part(start, min(count, _MAX_DESCRIPTORS) * _DESCRIPTOR.size)
     partitions = {
@@ -68,20 +70,26 @@ def _system_partition(span: Span) -> Span:
 
 
 def script_variables(tree: Tree, path_default: str) -> dict[str, str]:
-    """The plain assignments in the image's scripts. Nothing is run, so no condition is known."""
+    """Returns the variables that the image's scripts set.
+
+    Nothing is run, so an assignment under a condition or from a command is left out.
+    """
     variables = {"PATH": path_default}
     for name in filter(_OWN_SCRIPT.fullmatch, tree.names(SETTINGS)):
         depth = 0
         for line in map(str.strip, (tree.text(f"{SETTINGS}/{name}") or "").splitlines()):
-            depth += bool(re.match(r"(if|case|for|while)\s", line))
+            if re.match(r"(if|case|for|while)\s", line):
+                depth += 1
             match = _ASSIGNMENT.fullmatch(line[:_MAX_VALUE])
             if match and not depth and not re.search(r"(?<!\\)(\$\(|`)", line):
                 variables[match[1]] = _expanded(match[2], variables)
-            depth -= bool(depth and re.search(r"(^|;\s*)(fi|esac|done)\b", line))
+            if depth and re.search(r"(^|;\s*)(fi|esac|done)\b", line):
+                depth -= 1
     return variables
 
 
 def _expanded(word: str, variables: dict[str, str], quote: str = "") -> str:
+    """Returns a shell word without its quotes, and with its variables filled in."""
     value = ""
     for match in _PIECE.finditer(word):
         escaped, braced, operator, other, bare, plain = match.groups()
