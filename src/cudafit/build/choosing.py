@@ -33,14 +33,15 @@ _AVX512 = ("avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl")
 
 
 def capabilities(targets: Sequence[Target]) -> list[Capability]:
+    """Returns the compute capabilities of the targets' GPUs, sorted. All must be known."""
     found = {gpu.compute for target in targets for gpu in target.gpus}
     if not found or None in found:
         raise CudafitError("no GPU to build for is known here; name one with --gpu")
     return sorted(filter(None, found))
 
 
-def refuse_undrivable(targets: Sequence[Target]) -> None:
-    """No build runs on a GPU that the driver does not know."""
+def require_driver_support(targets: Sequence[Target]) -> None:
+    """Refuses a GPU that its driver does not support, since no build would run on it."""
     for target, gpu in ((each, gpu) for each in targets for gpu in each.gpus):
         for fault in judge_gpu(gpu, target):
             if fault.severity == "error" and gpu.compute:
@@ -52,14 +53,15 @@ def refuse_undrivable(targets: Sequence[Target]) -> None:
                 )
 
 
-def version_flag(flag: str, text: str, example: str) -> Version:
+def parse_version_flag(flag: str, text: str, example: str) -> Version:
+    """Returns the major and minor version in the value of a flag such as `--cuda`."""
     if not is_version(text.strip()) or "." not in text:
         raise CudafitError(f"{flag} takes a version such as {example}, not {text!r}")
     return parse_version(text.strip())[:2]
 
 
-def objection(cuda: Version, needs: Needs, targets: Sequence[Target], what: str) -> str | None:
-    """Why this toolkit cannot build this source for these machines."""
+def why_unusable(cuda: Version, needs: Needs, targets: Sequence[Target], what: str) -> str | None:
+    """Returns why this CUDA cannot build the source for the targets, or None if it can."""
     name = f"CUDA {dotted(cuda)}"
     for target in targets:
         for gpu in target.gpus:
@@ -78,30 +80,33 @@ def objection(cuda: Version, needs: Needs, targets: Sequence[Target], what: str)
 def cuda_choices(
     needs: Needs, targets: Sequence[Target], what: str, asked: Version, why: str = ""
 ) -> list[Version]:
-    """The best first. Refuses with the nearest choice that works, or with why none does."""
+    """Returns the CUDA versions that can build the source for the targets, the best first.
+
+    With `asked`, that is the only one; `why` says who asked, if not the user. Refuses with the
+    nearest version that works, or with why none does.
+    """
     released = [version for version, kit in toolkits().items() if kit.released]
-    working = [cuda for cuda in released if not objection(cuda, needs, targets, what)]
+    working = [cuda for cuda in released if not why_unusable(cuda, needs, targets, what)]
     if asked:
         if asked < max(released) and asked not in released:
             problem: str | None = f"there is no CUDA {dotted(asked)}"
-        elif not (problem := objection(asked, needs, targets, what)):
+        elif not (problem := why_unusable(asked, needs, targets, what)):
             return [asked]
         if working:
             place = sorted({*released, asked}).index
             nearest = dotted(min(working, key=lambda cuda: abs(place(cuda) - place(asked))))
-            advice = (
-                f"{why}; one built with CUDA {nearest} would work"
-                if why
-                else f"the nearest that works is --cuda {nearest}"
-            )
+            if why:
+                advice = f"{why}; one built with CUDA {nearest} would work"
+            else:
+                advice = f"the nearest that works is --cuda {nearest}"
             raise CudafitError(f"{problem}; {advice}")
-        raise CudafitError(f"{problem}; {_none_works(needs, targets, what)}")
+        raise CudafitError(f"{problem}; {_why_none_works(needs, targets, what)}")
     if not working:
-        raise CudafitError(_none_works(needs, targets, what))
+        raise CudafitError(_why_none_works(needs, targets, what))
     drivers = [cuda for target in targets if (cuda := driver_cuda(target))]
     preferred = parse_version(needs.prefers_cuda) if needs.prefers_cuda else ()
 
-    def merit(cuda: Version) -> tuple[object, ...]:
+    def rank(cuda: Version) -> tuple[object, ...]:
         # An older major version runs on more drivers; within one, the newest has the most fixes.
         drivers_compile_its_ptx = all(cuda <= limit for limit in drivers)
         return (
@@ -112,10 +117,10 @@ def cuda_choices(
             cuda,
         )
 
-    return sorted(working, key=merit, reverse=True)
+    return sorted(working, key=rank, reverse=True)
 
 
-def _none_works(needs: Needs, targets: Sequence[Target], what: str) -> str:
+def _why_none_works(needs: Needs, targets: Sequence[Target], what: str) -> str:
     shared = [
         cuda
         for cuda in toolkits()
@@ -124,7 +129,7 @@ def _none_works(needs: Needs, targets: Sequence[Target], what: str) -> str:
     if not shared:
         return "no one CUDA compiles for all these GPUs; build for the old and the new apart"
     span = f"CUDA {dotted(shared[0])} to {dotted(shared[-1])}"
-    fitting = [cuda for cuda in shared if not objection(cuda, needs, [], what)]
+    fitting = [cuda for cuda in shared if not why_unusable(cuda, needs, [], what)]
     if not fitting and needs.cuda:
         takes = f"{what} takes {needs.cuda[0]} to {needs.cuda[1]}"
         return f"the GPUs need {span}, and {takes}; build another release"
@@ -132,6 +137,7 @@ def _none_works(needs: Needs, targets: Sequence[Target], what: str) -> str:
 
 
 def choose_gcc(cuda: Version, needs: Needs) -> int:
+    """Returns the major version of GCC nearest to the usual one that CUDA and the source take."""
     known = toolkits()[max(version for version in toolkits() if version <= cuda)]
     oldest, newest = needs.gcc or (0, 99)
     newest = min(newest, known.gcc or newest)
@@ -143,6 +149,10 @@ def choose_gcc(cuda: Version, needs: Needs) -> int:
 
 
 def choose_python(needs: Needs, asked: Version, what: str) -> Version:
+    """Returns the Python to build for: the one asked for, or else the nearest to the active one.
+
+    It is empty if none is asked for and the source needs none.
+    """
     if not needs.python:
         return asked
     oldest, newest = map(parse_version, needs.python)
@@ -156,11 +166,16 @@ def choose_python(needs: Needs, asked: Version, what: str) -> Version:
 
 
 def choose_sysroot(needs: Needs, targets: Sequence[Target]) -> Version:
-    """A target that does not say gets 2.17, which leaves nobody out."""
+    """Returns the glibc of the newest sysroot that all targets can run.
+
+    A target that names no glibc gets 2.17, which leaves nobody out.
+    """
     limits = [
         parse_version(target.glibc)[:2] if target.glibc else _SYSROOTS[0] for target in targets
     ]
-    limit = min([*limits, *([parse_version(needs.glibc)] if needs.glibc else [])])
+    if needs.glibc:
+        limits.append(parse_version(needs.glibc))
+    limit = min(limits)
     if limit < _SYSROOTS[0]:
         raise CudafitError(
             f"glibc {dotted(limit)} is too old to build for; the nearest is --glibc 2.17"
@@ -169,7 +184,7 @@ def choose_sysroot(needs: Needs, targets: Sequence[Target]) -> Version:
 
 
 def choose_cpu(targets: Sequence[Target], gcc: int) -> tuple[str | None, list[str], int]:
-    """The best CPU that all targets are, its flags for this GCC, and its x86-64 level."""
+    """Returns the newest CPU that all targets can stand in for, its flags, and its x86-64 level."""
     import archspec.cpu
 
     if not all(target.cpu for target in targets):
@@ -192,17 +207,18 @@ def choose_cpu(targets: Sequence[Target], gcc: int) -> tuple[str | None, list[st
 
 
 def choose_jobs(gigabytes_per_job: float) -> int:
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    return max(1, min(cores, int(_memory_at_hand() / 1e9 / gigabytes_per_job)))
+    """Returns how many compilers this machine's cores and memory can run at once."""
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    return max(1, min(cores, int(_available_memory() / 1e9 / gigabytes_per_job)))
 
 
-def _memory_at_hand() -> float:
+def _available_memory() -> float:
+    """Returns the bytes of memory that are free, within the cgroup's limit."""
     limits = [float(1 << 50)]
     with suppress(OSError, ValueError, IndexError):
-        limits.append(
-            1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
-        )
+        kilobytes = Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]
+        limits.append(1024 * int(kilobytes))
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return min(limits)

@@ -1,4 +1,4 @@
-"""A plan as a Dockerfile or a Kubernetes Job."""
+"""Renders a build's plan as a Dockerfile or a Kubernetes Job."""
 
 import json
 import math
@@ -22,13 +22,19 @@ _FOLDERS = {
 
 
 def dockerfile(plan: BuildPlan, packages: Sequence[str]) -> str:
-    """The context is the source, unless that comes from git."""
+    """Returns a Dockerfile that runs the plan with a toolchain of these conda packages.
+
+    Its build context is the source, unless that comes from git.
+    """
     _require_portable(plan)
     end = "END_OF_SCRIPT"
     while end in plan.script:
         end += "_"
-    fetch = f"RUN {_exec_form(_clone(plan))}" if plan.source.kind == "git" else "COPY . /work/src"
-    context = "- < Dockerfile" if plan.source.kind == "git" else "-f Dockerfile SOURCE"
+    if plan.source.kind == "git":
+        fetch, context = f"RUN {_exec_form(_clone_command(plan))}", "- < Dockerfile"
+    else:
+        fetch, context = "COPY . /work/src", "-f Dockerfile SOURCE"
+    create = json.dumps(_create_toolchain_command(packages))
     return f"""\
 # syntax=docker/dockerfile:1.10
 # docker build --output OUT {context}
@@ -38,7 +44,7 @@ FROM {plan.base_image or MICROMAMBA} AS toolchain
 USER 0
 COPY --from=micromamba /bin/micromamba /usr/local/bin/micromamba
 ENV MAMBA_ROOT_PREFIX=/opt/mamba {" ".join(f"{name}={path}" for name, path in _FOLDERS.items())}
-RUN --mount=type=cache,target=/opt/mamba/pkgs {json.dumps(_create(packages))}
+RUN --mount=type=cache,target=/opt/mamba/pkgs {create}
 
 FROM toolchain AS build
 WORKDIR /work/src
@@ -55,12 +61,12 @@ COPY --from=build /out /
 
 
 def kubernetes_job(plan: BuildPlan, packages: Sequence[str]) -> str:
-    """JSON, which kubectl takes as it does YAML."""
+    """Returns a Job that runs the plan, as JSON, which kubectl takes as it does YAML."""
     _require_portable(plan)
     if plan.source.kind != "git":
         raise CudafitError("a Job cannot reach this machine's files; give the source as a git URL")
-    create = shlex.join(_create(packages, "/tools/micromamba"))
-    script = "\n".join(["set -e", "mkdir -p /work/src", create, _clone(plan), plan.script])
+    create = shlex.join(_create_toolchain_command(packages, "/tools/micromamba"))
+    script = "\n".join(["set -e", "mkdir -p /work/src", create, _clone_command(plan), plan.script])
     variables = {**_FOLDERS, "JOBS": str(plan.jobs), "MAMBA_ROOT_PREFIX": "/cache/mamba"}
     tools = {"name": "tools", "mountPath": "/tools"}
     kept = [{"name": "kept", "mountPath": f"/{name}", "subPath": name} for name in ("out", "cache")]
@@ -106,16 +112,17 @@ def kubernetes_job(plan: BuildPlan, packages: Sequence[str]) -> str:
 
 
 def _require_portable(plan: BuildPlan) -> None:
+    """Refuses a plan that uses a toolkit in a folder of this machine."""
     if plan.toolkit:
         raise CudafitError("--toolkit is a folder of this machine; a container takes --base-image")
 
 
-def _create(packages: Sequence[str], program: str = "micromamba") -> list[str]:
+def _create_toolchain_command(packages: Sequence[str], program: str = "micromamba") -> list[str]:
     channel = ["--override-channels", "--channel", "conda-forge"]
     return [program, "create", "--yes", "--prefix", _FOLDERS["TOOLS"], *channel, "git", *packages]
 
 
-def _clone(plan: BuildPlan) -> str:
+def _clone_command(plan: BuildPlan) -> str:
     source = plan.source
     steps = (
         ["init", "-q", "."],
@@ -131,4 +138,5 @@ def _clone(plan: BuildPlan) -> str:
 
 
 def _exec_form(command: str) -> str:
+    """Returns a shell command in the JSON form of a Dockerfile's RUN."""
     return json.dumps(["bash", "-c", command])

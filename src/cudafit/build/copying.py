@@ -9,7 +9,10 @@ _SOURCES = ("CMakeLists.txt", ".cu", ".cuh", ".cpp", ".cc", ".c", ".py")
 
 
 def copy_source(source: Path, into: Path, leave_out: Collection[Path]) -> None:
-    """Without environments, CMake's build folders, pipes and sockets."""
+    """Copies a folder without its environments, CMake's build folders, pipes and sockets.
+
+    A link to a place inside the source is made to point inside the copy.
+    """
     links: list[Path] = []
 
     def ignored(folder: str, names: list[str]) -> list[str]:
@@ -28,6 +31,7 @@ def copy_source(source: Path, into: Path, leave_out: Collection[Path]) -> None:
 
 
 def _is_source(path: Path) -> bool:
+    """Whether a path is a regular file, or a folder that is not merely generated."""
     if not path.is_dir():
         return path.is_file()
     names = os.listdir(path)

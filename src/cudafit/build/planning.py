@@ -1,4 +1,4 @@
-"""From a source, targets and flags to the plans that would work, the best first."""
+"""Makes the plans that would build a source for the targets, the best first."""
 
 import re
 from collections.abc import Sequence
@@ -43,6 +43,8 @@ class Wishes(NamedTuple):
 
 
 class _Project(NamedTuple):
+    """A source with its recipe, and what that release needs."""
+
     source: Source
     recipe: Recipe
     needs: Needs
@@ -51,15 +53,16 @@ class _Project(NamedTuple):
 
 
 def make_plans(text: str, targets: Sequence[Target], wishes: Wishes) -> list[BuildPlan]:
+    """Returns a plan for each CUDA that can build the source named by `text`, the best first."""
     choosing.capabilities(targets)
     if len({target.arch for target in targets}) > 1:
         raise CudafitError("the targets differ in CPU architecture; build for each apart")
-    choosing.refuse_undrivable(targets)
+    choosing.require_driver_support(targets)
     asked = _asked_cuda(wishes)
     # What the GPUs and drivers alone rule out is refused before anything is fetched.
     if asked and "==" not in text:
         choosing.cuda_choices(Needs(), targets, text, asked)
-    project = _project(text, wishes)
+    project = _inspect_project(text, wishes)
     what = f"{project.source.name} {project.source.version}".strip()
     _refuse_unsupported(project, targets, wishes, what)
     why = ""
@@ -71,16 +74,16 @@ def make_plans(text: str, targets: Sequence[Target], wishes: Wishes) -> list[Bui
             )
         asked, why = asked or torch.cuda, f"it is the CUDA of torch {torch.version} here"
     choices = choosing.cuda_choices(project.needs, targets, what, asked, why)
-    usable = [
-        cuda
-        for cuda in choices
-        if cuda >= FIRST_CUDA_ON_CONDA and choices[0] >= FIRST_CUDA_ON_CONDA
-    ]
-    return [_plan(project, cuda, targets, wishes, what) for cuda in usable or choices[:1]]
+    if choices[0] >= FIRST_CUDA_ON_CONDA:
+        usable = [cuda for cuda in choices if cuda >= FIRST_CUDA_ON_CONDA]
+    else:
+        usable = choices[:1]
+    return [_plan(project, cuda, targets, wishes, what) for cuda in usable]
 
 
 def _asked_cuda(wishes: Wishes) -> Version:
-    asked = choosing.version_flag("--cuda", wishes.cuda, "12.6") if wishes.cuda else ()
+    """Returns the CUDA that `--cuda`, `--toolkit` or `--base-image` fixes, or an empty one."""
+    asked = choosing.parse_version_flag("--cuda", wishes.cuda, "12.6") if wishes.cuda else ()
     found: Version = ()
     if wishes.toolkit and wishes.base_image:
         raise CudafitError("give --toolkit or --base-image, not both")
@@ -90,7 +93,8 @@ def _asked_cuda(wishes: Wishes) -> Version:
         if not _IMAGE.fullmatch(wishes.base_image):
             raise CudafitError(f"--base-image {wishes.base_image!r} is not an image's name")
         tagged = _CUDA_IN_TAG.search(wishes.base_image)
-        if not (found := parse_version(tagged[1]) if tagged else asked):
+        found = parse_version(tagged[1]) if tagged else asked
+        if not found:
             raise CudafitError("say with --cuda which toolkit the base image holds")
     if asked and found and asked != found:
         raise CudafitError(
@@ -99,18 +103,19 @@ def _asked_cuda(wishes: Wishes) -> Version:
     return asked or found
 
 
-def _project(text: str, wishes: Wishes) -> _Project:
+def _inspect_project(text: str, wishes: Wishes) -> _Project:
+    """Finds the source and its recipe, looking at its files unless its name settles both."""
     source, recipe = sources.identify(text)
     recipe = named_recipe(wishes.recipe) if wishes.recipe else recipe
     libraries: list[str] = []
     cmake = ""
     if not (recipe and recipe.git and source.location == recipe.git):
-        with sources.glance(source) as folder:
+        with sources.temporary_checkout(source) as folder:
             recipe = recipe or sources.detect_recipe(folder)
             source = replace(
                 source, version=source.version or sources.stated_version(folder, recipe)
             )
-            cmake = sources.cmake_wanted(folder)
+            cmake = sources.minimum_cmake(folder)
             libraries = [] if recipe.packages or recipe.torch else sources.libraries_used(folder)
     assert recipe is not None
     needs = recipe.needs(leading_version(source.version))
@@ -127,6 +132,7 @@ def _project(text: str, wishes: Wishes) -> _Project:
 def _refuse_unsupported(
     project: _Project, targets: Sequence[Target], wishes: Wishes, what: str
 ) -> None:
+    """Refuses a feature that the recipe lacks, or a GPU that is too old for the release."""
     offered = project.recipe.features
     for feature in wishes.features:
         if feature.lower() not in offered:
@@ -144,10 +150,13 @@ def _refuse_unsupported(
 def _plan(
     project: _Project, cuda: Version, targets: Sequence[Target], wishes: Wishes, what: str
 ) -> BuildPlan:
+    """Returns the whole plan for one CUDA, with its toolchain and its script."""
     recipe, needs, torch = project.recipe, project.needs, project.torch
     gpus = choosing.capabilities(targets)
     gcc = choosing.choose_gcc(cuda, needs)
-    asked_python = choosing.version_flag("--python", wishes.python, "3.11") if wishes.python else ()
+    asked_python = (
+        choosing.parse_version_flag("--python", wishes.python, "3.11") if wishes.python else ()
+    )
     if torch and asked_python not in ((), torch.python):
         raise CudafitError(
             f"the environment's torch is for Python {dotted(torch.python)}; activate another, "
@@ -156,6 +165,10 @@ def _plan(
     python = choosing.choose_python(needs, torch.python if torch else asked_python, what)
     cpu, cpu_flags, level = choosing.choose_cpu(targets, gcc)
     features = [recipe.features[name.lower()] for name in wishes.features]
+    sysroot = dotted(choosing.choose_sysroot(needs, targets)) if gcc >= FIRST_GCC_ON_CONDA else None
+    gencode = [f"-gencode=arch=compute_{gpu.number},code={gpu.sm}" for gpu in gpus]
+    if recipe.ptx:
+        gencode.append(_ptx_flag(gpus[-1].number))
     plan = BuildPlan(
         source=project.source,
         recipe=recipe.name,
@@ -169,18 +182,13 @@ def _plan(
         nccl=needs.nccl,
         gcc=str(gcc),
         python=dotted(python) or None,
-        sysroot=dotted(choosing.choose_sysroot(needs, targets))
-        if gcc >= FIRST_GCC_ON_CONDA
-        else None,
+        sysroot=sysroot,
         bazel=needs.bazel,
         cmake=needs.cmake,
         torch=torch.version if torch else None,
         capabilities=tuple(map(str, gpus)),
         ptx=str(gpus[-1]) if recipe.ptx else None,
-        gencode=(
-            *(f"-gencode=arch=compute_{gpu.number},code={gpu.sm}" for gpu in gpus),
-            *([_as_ptx(gpus[-1].number)] if recipe.ptx else []),
-        ),
+        gencode=tuple(gencode),
         cpu=cpu,
         cpu_flags=tuple(cpu_flags),
         features=tuple(name.lower() for name in wishes.features),
@@ -189,10 +197,11 @@ def _plan(
         packages=(),
         env={},
     )
-    values = _dialects(plan, gpus) | {"flags": " ".join(feature.flags for feature in features)}
-    values["avx"] = (
-        "ON" if cpu is None or level >= 3 or cpu in ("sandybridge", "ivybridge") else "OFF"
-    )
+    values = _placeholder_values(plan, gpus) | {
+        "flags": " ".join(feature.flags for feature in features)
+    }
+    has_avx = cpu is None or level >= 3 or cpu in ("sandybridge", "ivybridge")
+    values["avx"] = "ON" if has_avx else "OFF"
 
     def filled(template: str | None) -> str:
         return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), template or "")
@@ -204,7 +213,7 @@ def _plan(
     plan = replace(
         plan,
         env={name: filled(value).strip() for name, value in env.items()},
-        packages=tuple(dict.fromkeys(_packages(plan, gpus, extra))),
+        packages=tuple(dict.fromkeys(_toolchain_packages(plan, gpus, extra))),
         notes=tuple(_notes(plan, needs)),
     )
     link_flags = _link_flags(plan, targets, level)
@@ -218,6 +227,7 @@ def _plan(
 
 
 def _cuda_from(cuda: Version, needs: Needs, wishes: Wishes) -> CudaFrom:
+    """Returns where the build gets its CUDA toolkit."""
     if wishes.toolkit:
         return "toolkit"
     if wishes.base_image:
@@ -227,7 +237,8 @@ def _cuda_from(cuda: Version, needs: Needs, wishes: Wishes) -> CudaFrom:
     return "conda-forge" if cuda >= FIRST_CUDA_ON_CONDA else "nowhere"
 
 
-def _dialects(plan: BuildPlan, gpus: list[Capability]) -> dict[str, str]:
+def _placeholder_values(plan: BuildPlan, gpus: list[Capability]) -> dict[str, str]:
+    """Returns the values of a recipe's `{placeholders}`, such as each tool's list of GPUs."""
     *older, newest = gpus
     return {
         "capabilities": ",".join(plan.capabilities),
@@ -245,7 +256,8 @@ def _dialects(plan: BuildPlan, gpus: list[Capability]) -> dict[str, str]:
     }
 
 
-def _packages(plan: BuildPlan, gpus: list[Capability], extra: Sequence[str]) -> list[str]:
+def _toolchain_packages(plan: BuildPlan, gpus: list[Capability], extra: Sequence[str]) -> list[str]:
+    """Returns the conda specs of the plan's toolchain, with the `extra` ones that apply."""
     subdir = "linux-aarch64" if plan.arch == "aarch64" else "linux-64"
     packages = ["make", "ninja", "ccache"]
     if plan.sysroot:
@@ -262,17 +274,17 @@ def _packages(plan: BuildPlan, gpus: list[Capability], extra: Sequence[str]) -> 
             packages.append(f"cudnn {plan.cudnn}.*{limit}")
     else:
         extra = [spec for spec in extra if not spec.startswith(("cuda-", "libcu", "cudnn", "nccl"))]
-    packages += [f"cmake {plan.cmake}.*"] if plan.cmake else []
-    packages += (
-        [f"python {plan.python}.*", "pip", "setuptools", "wheel", "packaging"]
-        if plan.python
-        else []
-    )
-    packages += ["curl", "unzip"] if plan.bazel else []
+    if plan.cmake:
+        packages.append(f"cmake {plan.cmake}.*")
+    if plan.python:
+        packages += [f"python {plan.python}.*", "pip", "setuptools", "wheel", "packaging"]
+    if plan.bazel:
+        packages += ["curl", "unzip"]
     return [*packages, *extra]
 
 
 def _link_flags(plan: BuildPlan, targets: Sequence[Target], level: int) -> list[str]:
+    """Returns the linker's flags for the targets' x86-64 `level` and C++ runtime."""
     if not plan.sysroot:
         return []
     # Declaring the level lets the loader, and check, refuse a lesser CPU in words.
@@ -284,6 +296,7 @@ def _link_flags(plan: BuildPlan, targets: Sequence[Target], level: int) -> list[
 
 
 def _notes(plan: BuildPlan, needs: Needs) -> list[str]:
+    """Returns a note on each tool that the user must supply, since conda-forge does not."""
     notes = []
     if plan.cuda_from == "nowhere":
         notes.append(
@@ -298,6 +311,6 @@ def _notes(plan: BuildPlan, needs: Needs) -> list[str]:
     return notes
 
 
-def _as_ptx(architecture: int) -> str:
+def _ptx_flag(architecture: int) -> str:
     """Returns nvcc's flag that keeps PTX for this architecture."""
     return f"-gencode=arch=compute_{architecture},code=compute_{architecture}"

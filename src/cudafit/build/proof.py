@@ -1,4 +1,4 @@
-"""A build is good only if its output passes `check`; a failed one goes through `explain`."""
+"""Runs `check` on a build's output, and `explain` on the log of a build that failed."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,10 +17,13 @@ from cudafit.model.target import Target
 _TAIL = 8
 
 
-def prove(
+def check_output(
     outcome: BuildReport, made: Path, shown_as: Path, targets: Sequence[Target]
 ) -> BuildReport:
-    """Judge what was made, not whatever else the output folder holds."""
+    """Returns the report with the verdict on the files in `made`, named as if in `shown_as`.
+
+    Only what this build made is judged, not whatever else the output folder holds.
+    """
     paths = list(map(Path, packages_in(made)))
     artifacts = [
         replace(artifact, name=str(shown_as / path.relative_to(made)), host=None)
@@ -35,6 +38,7 @@ def prove(
 
 
 def _faults_of_the_build(artifact: Artifact) -> Iterator[Finding]:
+    """Yields findings for output that holds no GPU code, or that uses the toolkit's stubs."""
     files = [file for package in artifact.packages for file in package.files if file.owner]
     if not any(
         file.binary.code or file.binary.relocatable or file.binary.runtime for file in files
@@ -64,6 +68,7 @@ def _faults_of_the_build(artifact: Artifact) -> Iterator[Finding]:
 
 
 def explain_failure(log: Path, status: int, targets: Sequence[Target]) -> tuple[Finding, ...]:
+    """Returns the findings in a failed build's log, or else one that quotes its errors."""
     findings = explain(scan_log(str(log)), targets, None).findings
     if any(finding.severity == "error" for finding in findings):
         return tuple(findings)

@@ -43,6 +43,8 @@ class Needs(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_
 
 
 class Feature(Struct, frozen=True, forbid_unknown_fields=True):
+    """What an optional feature adds to a build."""
+
     flags: str = ""
     env: _Variables = {}
     conda: tuple[str, ...] = ()
@@ -65,7 +67,7 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     releases: tuple[Needs, ...]
 
     def needs(self, version: Version) -> Needs:
-        """With no version, as for its newest release."""
+        """Returns the merged rows that apply to a release; with no version, to the newest."""
         merged: dict[str, object] = {}
         conda: list[str] = []
         env: dict[str, str] = {}
@@ -83,7 +85,8 @@ def read_recipe(path: Path) -> Recipe:
         if isinstance(version := table.get("format"), int) and version > FORMAT:
             raise CudafitError(f"{path}: recipe format {version} needs a newer cudafit")
         recipe = msgspec.convert(table, Recipe)
-        re.compile(recipe.version_file[1] if recipe.version_file else "")
+        if recipe.version_file:
+            re.compile(recipe.version_file[1])
         return recipe
     except re.error as error:
         raise CudafitError(f"{path}: version_file has no valid pattern ({error})") from None
@@ -95,16 +98,18 @@ def read_recipe(path: Path) -> Recipe:
 
 @cache
 def built_in() -> dict[str, Recipe]:
+    """Returns the recipes that cudafit ships, by name."""
     recipes = map(read_recipe, sorted(Path(__file__).with_name("recipes").glob("*.toml")))
     return {recipe.name: recipe for recipe in recipes}
 
 
 def recipe_for_package(name: str) -> Recipe | None:
+    """Returns the built-in recipe that builds a package, if there is one."""
     return next((r for r in built_in().values() if matches_any(name, r.packages)), None)
 
 
 def named_recipe(name: str) -> Recipe:
-    """A built-in recipe's name, or a file."""
+    """Returns the recipe in a file, or else the built-in one of that name."""
     if name in built_in() and not Path(name).is_file():
         return built_in()[name]
     if not Path(name).exists() and not name.endswith(".toml"):

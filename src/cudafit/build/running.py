@@ -1,4 +1,4 @@
-"""Runs a plan, on this machine or through a container engine, and proves its result."""
+"""Runs a plan, on this machine or through a container engine, and checks its result."""
 
 import hashlib
 import os
@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from cudafit.build import lock as locks
 from cudafit.build.container import dockerfile
-from cudafit.build.proof import explain_failure, prove
+from cudafit.build.proof import check_output, explain_failure
 from cudafit.build.source import place
 from cudafit.build.storage import in_use, store
 from cudafit.build.torch_env import active_torch
@@ -45,22 +45,27 @@ def build(
     say: Say,
     locked: Sequence[str] = (),
 ) -> BuildReport:
+    """Runs the first plan whose toolchain can be had, checks its output, and moves it to `out`.
+
+    `locked` is the toolchain of an earlier build's lock. `say` is given each line of progress.
+    """
     require_toolkit(plans[0])
     if plans[0].base_image and not engine:
         engine = next(filter(shutil.which, ("docker", "podman")), "docker")
     if not engine and (sys.platform, platform.machine()) != ("linux", plans[0].arch):
         raise CudafitError(f"this needs {plans[0].arch} Linux; use --engine or --emit")
     say("Choosing the toolchain")
-    plan, pins = _solved(plans, locked)
+    plan, pins = _solve_toolchain(plans, locked)
     out.mkdir(parents=True, exist_ok=True)
-    with in_use(), _workplace(plan) as work:
+    with in_use(), _work_folder(plan) as work:
         say("Getting the source")
         source = place(plan.source, work / "src", leave_out=out.resolve())
         plan = replace(plan, source=source)
-        command, env = (
-            _in_engine(plan, pins, work, engine) if engine else _here(plan, pins, work, say)
-        )
-        status = _logged(command, "" if engine else plan.script, env, out / LOG, say)
+        if engine:
+            command, env = _prepare_engine(plan, pins, work, engine)
+        else:
+            command, env = _prepare_local(plan, pins, work, say)
+        status = _run_logged(command, "" if engine else plan.script, env, out / LOG, say)
         outcome = BuildReport(plan=plan, log=str(out / LOG))
         if status:
             return replace(
@@ -71,14 +76,18 @@ def build(
         say("Checking the result")
         described = tuple(replace(target, probe=None) for target in targets)
         lock = locks.BuildLock(plan=plan, toolchain=pins, targets=described)
-        return _delivered(prove(outcome, work / "out", out, targets), lock, work, out)
+        return _deliver(check_output(outcome, work / "out", out, targets), lock, work, out)
 
 
-def _delivered(outcome: BuildReport, lock: locks.BuildLock, work: Path, out: Path) -> BuildReport:
-    """Output that fails its check replaces nothing. It took long, so it is kept in the cache."""
+def _deliver(outcome: BuildReport, lock: locks.BuildLock, work: Path, out: Path) -> BuildReport:
+    """Copies the output and its lock to `out`, and returns the report with their paths.
+
+    Output that fails its check replaces nothing. It took long, so it is kept in the cache.
+    """
     names = sorted(os.listdir(work / "out"))
     if outcome.verdict == "fails" and any(os.path.lexists(out / n) for n in (*names, locks.NAME)):
-        remove(out := store() / "rejected" / work.name)
+        out = store() / "rejected" / work.name
+        remove(out)
     with staged_into(out) as new:
         shutil.copytree(work / "out", new, symlinks=False, dirs_exist_ok=True)
         locks.write_lock(new / locks.NAME, lock)
@@ -87,18 +96,21 @@ def _delivered(outcome: BuildReport, lock: locks.BuildLock, work: Path, out: Pat
 
 
 def require_toolkit(plan: BuildPlan) -> None:
+    """Refuses a plan whose CUDA toolkit has nowhere to come from."""
     if plan.cuda_from == "nowhere":
         raise CudafitError(plan.notes[0])
 
 
-def _solved(plans: Sequence[BuildPlan], locked: Sequence[str]) -> tuple[BuildPlan, tuple[str, ...]]:
-    """The first plan whose toolchain the channel has."""
+def _solve_toolchain(
+    plans: Sequence[BuildPlan], locked: Sequence[str]
+) -> tuple[BuildPlan, tuple[str, ...]]:
+    """Returns the first plan whose toolchain the channel has, and that toolchain's pins."""
     if locked:
         return plans[0], tuple(locked)
     errors = []
     for plan in plans:
         try:
-            records = solve_conda(plan.packages, *_system(plan))
+            records = solve_conda(plan.packages, *_solver_platform(plan))
         except UnsolvableError as error:
             errors.append(error)
             continue
@@ -110,8 +122,11 @@ def _solved(plans: Sequence[BuildPlan], locked: Sequence[str]) -> tuple[BuildPla
     raise CudafitError(f"no toolchain for CUDA {plans[0].cuda}: {errors[0]}")
 
 
-def _system(plan: BuildPlan) -> tuple[list[object] | None, str]:
-    """An engine on a Mac still builds for Linux."""
+def _solver_platform(plan: BuildPlan) -> tuple[list[object] | None, str]:
+    """Returns conda's virtual packages and subdir for the system that builds.
+
+    The former are None for this machine's own. An engine on a Mac still builds for Linux.
+    """
     from rattler import GenericVirtualPackage, PackageName, Version
 
     subdir = "linux-aarch64" if plan.arch == "aarch64" else "linux-64"
@@ -124,17 +139,21 @@ def _system(plan: BuildPlan) -> tuple[list[object] | None, str]:
     ], subdir
 
 
-def _held(path: Path) -> IO[bytes]:
+def _lock_for(path: Path) -> IO[bytes]:
+    """Takes the lock beside a folder, and returns the open file that holds it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return hold(Path(f"{path}.lock"))
 
 
 @contextmanager
-def _workplace(plan: BuildPlan) -> Iterator[Path]:
-    """The same folder for the same source, since the compiler's cache is keyed by paths."""
+def _work_folder(plan: BuildPlan) -> Iterator[Path]:
+    """Yields an empty, locked folder for the build, and removes it afterwards.
+
+    The same source gets the same folder, since the compiler's cache is keyed by paths.
+    """
     work = store() / "work" / _digest([plan.source.location, plan.recipe])
-    with _held(work):
-        _sweep_work(work.parent)
+    with _lock_for(work):
+        _remove_abandoned(work.parent)
         remove(work)
         work.mkdir(0o700)
         (work / "out").mkdir()
@@ -145,8 +164,8 @@ def _workplace(plan: BuildPlan) -> Iterator[Path]:
                 remove(work)
 
 
-def _sweep_work(parent: Path) -> None:
-    """Remove the folders of builds that were killed."""
+def _remove_abandoned(parent: Path) -> None:
+    """Removes the folders of builds that were killed."""
     for lock in parent.glob("*.lock"):
         with suppress(OSError), hold(lock, wait=False):
             remove(lock.with_suffix(""))
@@ -156,11 +175,12 @@ def _digest(texts: Sequence[str]) -> str:
     return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:16]
 
 
-def _here(
+def _prepare_local(
     plan: BuildPlan, pins: Sequence[str], work: Path, say: Say
 ) -> tuple[list[str], dict[str, str]]:
+    """Installs the toolchain if need be, and returns the command and variables to build here."""
     tools = store() / "toolchains" / _digest(pins)
-    with _held(tools):
+    with _lock_for(tools):
         if not (tools / "complete").exists():
             say(f"Installing CUDA {plan.cuda} and GCC {plan.gcc}")
             shutil.rmtree(tools, ignore_errors=True)
@@ -189,9 +209,10 @@ def _here(
     return ["bash"], env
 
 
-def _in_engine(
+def _prepare_engine(
     plan: BuildPlan, pins: Sequence[str], work: Path, engine: str
 ) -> tuple[list[str], dict[str, str]]:
+    """Writes the Dockerfile, and returns the command and variables to build it in an engine."""
     if not shutil.which(engine):
         raise CudafitError(f"{engine} is not on the PATH; --emit dockerfile writes the build out")
     local = replace(plan, source=replace(plan.source, kind="folder"))
@@ -202,8 +223,13 @@ def _in_engine(
     return command, {**os.environ, "DOCKER_BUILDKIT": "1", "BUILDKIT_PROGRESS": "plain"}
 
 
-def _logged(command: list[str], script: str, env: Mapping[str, str], log: Path, say: Say) -> int:
-    """The script, which may hold a login, is the last argument: a file that has no name."""
+def _run_logged(
+    command: list[str], script: str, env: Mapping[str, str], log: Path, say: Say
+) -> int:
+    """Runs a command with its output in the log, and returns its exit status.
+
+    The script, which may hold a login, is passed as a last argument: a file that has no name.
+    """
     log.unlink(missing_ok=True)  # it may be a link
     with tempfile.TemporaryFile(buffering=0) as nameless, open(log, "xb", buffering=0) as file:
         nameless.write(os.fsencode(script))

@@ -16,6 +16,7 @@ def render_script(
     arguments: Sequence[str],
     forces_architectures: bool,
 ) -> str:
+    """Returns the bash script that runs a plan. `steps` are its configure and compile commands."""
     facts = {
         "PLAN_GCC": plan.gcc,
         "PLAN_TRIPLE": f"{plan.arch}-conda-linux-gnu" if plan.sysroot else "",

@@ -36,19 +36,21 @@ _MAX_FILES, _MAX_TEXT = 5000, 1 << 16
 
 
 def _session(url: str = "") -> Session:
-    """The user has named the URL, and so vouches for its host."""
+    """Returns a session that trusts the URL's host, since the user has named it."""
     return Session(user_settings(trusted=[host_of(url)]))
 
 
 def identify(text: str) -> tuple[Source, Recipe | None]:
-    """With the recipe, where the name alone settles it."""
+    """Returns the source that a path, a URL or a requirement names. An archive is downloaded.
+
+    Its recipe comes with it where the name alone settles that.
+    """
     kind = classify(text, BUILD)
     if kind == "source-path" and os.path.exists(Path(text)):
         path = Path(text).resolve()
         name = re.sub(r"-[0-9].*", "", path.name) if path.is_file() else path.name
-        return Source(
-            kind="folder" if path.is_dir() else "archive", location=str(path), name=name
-        ), None
+        local = Source(kind="folder" if path.is_dir() else "archive", location=str(path), name=name)
+        return local, None
     if kind == "archive-url":
         link = IndexFile.of_url(text)
         return _download(link, Source(kind="archive", location="", name=link.name)), None
@@ -60,10 +62,11 @@ def identify(text: str) -> tuple[Source, Recipe | None]:
         return Source(kind="git", location=url, name=name, revision=git["revision"] or ""), None
     if kind == "source-path":
         raise CudafitError(f"{redacted(text)}: no such file or folder")
-    return _released(parse_requirement(text, Path.cwd()))
+    return _source_of_release(parse_requirement(text, Path.cwd()))
 
 
-def _released(requirement: Requirement) -> tuple[Source, Recipe | None]:
+def _source_of_release(requirement: Requirement) -> tuple[Source, Recipe | None]:
+    """Returns a package's source and recipe: the recipe's git tag, or else the index's sdist."""
     name = normalised(requirement.name)
     recipe = recipe_for_package(name)
     if recipe and recipe.git:
@@ -85,13 +88,11 @@ def _released(requirement: Requirement) -> tuple[Source, Recipe | None]:
 
 
 def _download(link: IndexFile, source: Source) -> Source:
+    """Downloads an archive into the store, and returns the source with that as its location."""
     from cudafit.index.download import Download
 
-    folder = (
-        store()
-        / "downloads"
-        / hashlib.sha256(repr(link.digests or link.url).encode()).hexdigest()[:16]
-    )
+    key = hashlib.sha256(repr(link.digests or link.url).encode()).hexdigest()[:16]
+    folder = store() / "downloads" / key
     path = folder / re.sub(r"[^\w.+-]", "_", link.name)
     if not (path.exists() and link.digests):
         folder.mkdir(parents=True, exist_ok=True)
@@ -107,7 +108,10 @@ def _download(link: IndexFile, source: Source) -> Source:
 
 
 def place(source: Source, into: Path, leave_out: Path | None = None, whole: bool = True) -> Source:
-    """Put a fresh copy there, so that a build never writes to the user's. Returns it pinned."""
+    """Puts a fresh copy of the source in a folder, and returns it with its revision pinned.
+
+    A build thus never writes to the user's files. Without `whole`, submodules are left out.
+    """
     shutil.rmtree(into, ignore_errors=True)
     if source.kind == "folder":
         copy_source(Path(source.location), into, [store(), *filter(None, [leave_out])])
@@ -122,15 +126,17 @@ def place(source: Source, into: Path, leave_out: Path | None = None, whole: bool
 
 
 def _clone(source: Source, into: Path, whole: bool) -> str:
+    """Makes a shallow clone, and returns its commit. With `whole`, submodules are fetched too."""
     into.mkdir(parents=True)
     steps = [
         ["init", "-q"],
         ["remote", "add", "--", "origin", without_logins(source.location)],
         ["fetch", "-q", "--depth=1", "--", "origin", source.revision or "HEAD"],
         ["checkout", "-q", "FETCH_HEAD"],
-        *([["submodule", "update", "-q", "--init", "--recursive", "--depth=1"]] if whole else []),
-        ["rev-parse", "HEAD"],
     ]
+    if whole:
+        steps.append(["submodule", "update", "-q", "--init", "--recursive", "--depth=1"])
+    steps.append(["rev-parse", "HEAD"])
     env = os.environ | _login_for_git(source.location)
     for step in steps:
         done = run_tethered(["git", *step], cwd=into, env=env, may_prompt=True)
@@ -141,12 +147,16 @@ def _clone(source: Source, into: Path, whole: bool) -> str:
 
 
 def _login_for_git(url: str) -> dict[str, str]:
-    """As a setting in the environment, since git would store the remote's URL in the clone."""
+    """Returns the variables that give git a URL's login.
+
+    In the remote's URL, git would store it in the clone.
+    """
     login = re.match(r"\w+://[^/]*@[^/]*/", url)
     public, count = without_logins(url), int(os.environ.get("GIT_CONFIG_COUNT") or 0)
     if public == url:
         return {}
-    private, public = (login[0], without_logins(login[0])) if login else (url, public)
+    private = login[0] if login else url
+    public = without_logins(private)
     return {
         "GIT_CONFIG_COUNT": str(count + 1),
         f"GIT_CONFIG_KEY_{count}": f"url.{private}.insteadOf",
@@ -155,8 +165,8 @@ def _login_for_git(url: str) -> dict[str, str]:
 
 
 @contextmanager
-def glance(source: Source) -> Iterator[Path]:
-    """The source's files, for as long as planning takes."""
+def temporary_checkout(source: Source) -> Iterator[Path]:
+    """Yields a folder with the source's files to read: its own, or else a temporary one."""
     if source.kind == "folder":
         yield Path(source.location)
         return
@@ -166,11 +176,12 @@ def glance(source: Source) -> Iterator[Path]:
 
 
 def detect_recipe(folder: Path) -> Recipe:
+    """Returns the built-in recipe that suits a source's files."""
     recipes = built_in()
     for recipe in recipes.values():
         if recipe.files and all((folder / name).exists() for name in recipe.files):
             return recipe
-    setup, project = _text(folder / "setup.py"), _text(folder / "pyproject.toml")
+    setup, project = _start_of(folder / "setup.py"), _start_of(folder / "pyproject.toml")
     if "cpp_extension" in setup or re.search(r"^requires\s*=\s*\[[^]]*[\"']torch\b", project, re.M):
         return recipes["torch-extension"]
     if setup or "[build-system]" in project:
@@ -183,29 +194,31 @@ def detect_recipe(folder: Path) -> Recipe:
 
 
 def stated_version(folder: Path, recipe: Recipe) -> str:
+    """Returns the version that a source's files state, or an empty string."""
     name, pattern = recipe.version_file or ("PKG-INFO", r"(?m)^Version: ([\w.]+)")
-    match = re.search(pattern, _text(folder / name))
+    match = re.search(pattern, _start_of(folder / name))
     return ".".join(filter(None, match.groups())) if match else ""
 
 
-def cmake_wanted(folder: Path) -> str:
+def minimum_cmake(folder: Path) -> str:
+    """Returns the version in `cmake_minimum_required`, or an empty string."""
     match = re.search(
         r"cmake_minimum_required\s*\(\s*VERSION\s+(\d+\.\d+)",
-        _text(folder / "CMakeLists.txt"),
+        _start_of(folder / "CMakeLists.txt"),
         re.I,
     )
     return match[1] if match else ""
 
 
 def libraries_used(folder: Path) -> list[str]:
-    """The conda packages for the NVIDIA headers that the source includes."""
+    """Returns the conda packages for the NVIDIA headers that the source includes."""
     files = (p for p in folder.rglob("*") if p.suffix in _SOURCE_ENDINGS and ".venv" not in p.parts)
     used = set()
     for path in islice(files, _MAX_FILES):
         used.update(
             re.findall(
                 r"(?:#\s*include\s*[<\"]|CUDA::)(cu[a-z]+|nvrtc|nccl|nvtx|nvToolsExt|nvml)",
-                _text(path),
+                _start_of(path),
             )
         )
     packages = {
@@ -217,7 +230,8 @@ def libraries_used(folder: Path) -> list[str]:
     return sorted(packages | {extras[name] for name in used & set(extras)})
 
 
-def _text(path: Path) -> str:
+def _start_of(path: Path) -> str:
+    """Returns the start of a file's text, or an empty string if there is no such file."""
     if not path.is_file():
         return ""
     with open(path, encoding="utf-8", errors="replace") as file:

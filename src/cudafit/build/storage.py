@@ -20,6 +20,7 @@ _KINDS = {
 
 
 def store() -> Path:
+    """Returns the folder in the cache that builds use."""
     return cache.folder() / "builds"
 
 
@@ -29,7 +30,7 @@ def _folders(kind: str) -> list[Path]:
 
 
 def sizes() -> dict[str, int]:
-    """In bytes, for each kind that there is any of."""
+    """Returns the bytes that each kind of folder takes, for the kinds that exist."""
     return {kind: _size(folders) for kind in _KINDS if (folders := _folders(kind))}
 
 
@@ -46,14 +47,20 @@ def _size(folders: list[Path]) -> int:
 
 @contextmanager
 def in_use(*, alone: bool = False) -> Iterator[None]:
-    """Builds share the store. Wanting it `alone` raises BlockingIOError while one runs."""
+    """Holds the store's lock, which builds share.
+
+    Asking for it `alone` raises BlockingIOError while a build runs.
+    """
     store().mkdir(parents=True, exist_ok=True)
     with hold(store() / "in-use.lock", shared=not alone, wait=not alone):
         yield
 
 
 def clear() -> None:
-    """Raises BlockingIOError, having removed nothing, while a build runs."""
+    """Removes what builds have left, except the downloaded sdists.
+
+    Raises BlockingIOError, having removed nothing, while a build runs.
+    """
     with in_use(alone=True):
         # First, so that a killed run leaves no half of a toolchain that passes for a whole one.
         for toolchain in _folders("toolchains"):

@@ -20,6 +20,7 @@ class Torch(NamedTuple):
 
 
 def active_torch() -> Torch:
+    """Returns the active environment's torch, which must be a build with CUDA."""
     torch = next(
         (found for found in find_frameworks(active_site_dirs()) if found.name == "torch"), None
     )
@@ -35,9 +36,9 @@ def active_torch() -> Torch:
         )
     wanted = ("cublas_v2.h", "cusparse.h", "cusolverDn.h")
     folders = [next(Path(torch.path).glob(f"nvidia/*/include/{name}"), None) for name in wanted]
-    headers = (
-        tuple(dict.fromkeys(str(path.parent) for path in folders if path)) if all(folders) else ()
-    )
+    headers: tuple[str, ...] = ()
+    if all(folders):
+        headers = tuple(dict.fromkeys(str(path.parent) for path in folders if path))
     interpreter = tree.on_disk(environment.python)
     return Torch(
         torch.version or "",
