@@ -224,3 +224,25 @@ def test_the_finding_names_the_line_and_nothing_is_run(env, library, tmp_path):
 def test_source_that_never_ends_or_cannot_be_parsed_is_no_fault(env, library, source):
     env.add("app", "1", {"app/__init__.py": source, "app/libk.so": library})
     assert cudafit.check(env.folder, gpu="a100", driver="580").verdict == "fits"
+
+
+@pytest.mark.parametrize("source", ['"""Ours."""\nraise ImportError("see the README")', "x = 1"])
+def test_a_placeholder_for_wheels_that_are_published_elsewhere(tmp_path, source):
+    env = Environment(tmp_path)
+    env.add("app", "0.0.1", {"app/__init__.py": source})
+    verdict = "fits" if env.loads("import app") else "fails"
+    assert (verdict == "fails") == ("raise" in source)
+    assert cudafit.check(env.folder, gpu="a100", driver="580").verdict == verdict
+
+
+def test_torchs_builder_of_extensions_needs_setuptools(tmp_path, library):
+    env = Environment(tmp_path)
+    files = {"torch/__init__.py": "", "torch/utils/__init__.py": ""}
+    env.add("torch", "2.10.0", files | {"torch/utils/cpp_extension.py": "import setuptools"})
+    source = "import torch.utils.cpp_extension"
+    env.add("app", "1", {"app/__init__.py": source, "app/libk.so": library}, ["torch"])
+    assert not env.loads("import app")
+    findings = cudafit.check(env.folder, gpu="a100", driver="580").findings
+    assert [f.summary for f in findings if f.severity == "error"] == [
+        "app 1 cannot be imported: it needs the module setuptools, which is not there"
+    ]

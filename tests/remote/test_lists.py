@@ -104,6 +104,12 @@ def locked(index, home, libraries):
     index.forget_traffic()
 
 
+def test_a_uv_lock_whose_index_lists_no_hashes(index, request, check):
+    index.hashes = False
+    request.getfixturevalue("locked")
+    assert check("uv.lock", "--python", "3.12").verdict == "fails"
+
+
 @pytest.mark.usefixtures("locked")
 @pytest.mark.parametrize("name", ["uv.lock", "pylock.toml"])
 def test_a_lock_names_its_own_files(index, check, refusal, home, name):

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.loader.environment import by_hand
-from tests.support.making import SITE, distribution, write_files
+from tests.support.making import SITE, distribution, venv, write_files
 
 GTX = ("--gpu", "GTX 1080", "--driver", "535")
 PROVIDER = "onnxruntime/capi/libonnxruntime_providers_cuda.so"
@@ -89,3 +89,23 @@ def test_what_conda_installed_is_mended_by_conda(make, cudafit, home, codes, cau
     first = by_hand(finding)[0]["command"]
     assert first.startswith(("cudafit resolve --conda pytorch --gpu", "conda install"))
     assert not [command for command in commands(report) if "pip" in command]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "installs"),
+    [
+        ("gtx1080", "torch==2.8.0 torchvision==0.23.0 torchaudio==2.8.0 --index-url"),
+        ("k80", "torch==2.0.1 'torchvision==0.15.*' 'torchaudio==2.0.*'"),
+    ],
+)
+def test_a_remedy_that_moves_torch_moves_its_companions(make, home, cudafit, gpu, installs):
+    torch = distribution("torch", "2.8.0", {TORCH: make.library("sm_75")})
+    companions = (
+        distribution(name, version, {f"{name}/__init__.py": ""}, ["torch==2.8.0"])
+        for name, version in (("torchvision", "0.23.0"), ("torchaudio", "2.8.0"))
+    )
+    env = venv(home / "env", torch, *companions)
+    found = commands(cudafit("check", env, "--gpu", gpu, "--json"))
+    (command,) = (command for command in found if "pip install" in command and "==2" in command)
+    assert "uninstall -y torch torchvision torchaudio &&" in command
+    assert installs in command

@@ -128,3 +128,19 @@ def test_another_python_keeps_the_list_and_the_index(serve, index, publish, reso
     assert "s3cret" not in result.out
     assert "-r wanted" in result.fixes[0]["command"]
     assert paste(result.fixes[0]).pins == ["app==1.0"]
+
+
+@pytest.mark.parametrize("gpu", ["k80", "gtx1080", "v100", "rtx5090"])
+@pytest.mark.parametrize(
+    "machine",
+    [(), ("--driver=390",), ("--driver=470",), ("--driver=595",), ("--glibc=2.12",)],
+    ids=" ".join,
+)
+def test_a_build_is_offered_only_if_build_accepts_it(home, make, cudafit, paste, gpu, machine):
+    (home / "CMakeLists.txt").write_text("project(k LANGUAGES CUDA)")
+    (home / "libk.so").write_bytes(make.library("sm_90").read_bytes())
+    found = fixes(cudafit("check", "libk.so", "--gpu", gpu, *machine, "--json"))
+    offered = [fix for fix in found if fix["command"].startswith("cudafit build")]
+    assert offered or machine
+    for fix in offered:
+        paste(fix, "--plan")

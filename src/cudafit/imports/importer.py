@@ -1,8 +1,9 @@
 """Python's import system for one site: finds each module, runs it once, and looks up its names."""
 
+import ast
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -300,7 +301,8 @@ class Importer:
                 self.load(module.path, "ImportError", state)
             state.run(statements or [])
         except RaisedError as error:
-            if module.is_sound or not error.failure.has_grounds:
+            has_grounds = error.failure.has_grounds or _only_raises(statements or [])
+            if module.is_sound or not has_grounds:
                 module.is_opaque = module.may_raise = True
             else:
                 chain = error.failure.chain or tuple(self._running)
@@ -516,3 +518,9 @@ def _is_dunder(name: str) -> bool:
 
 def _mentions(module: Module, word: str) -> bool:
     return module.source is not None and module.source.mentions(word)
+
+
+def _only_raises(statements: Sequence[ast.stmt]) -> bool:
+    """Whether a module starts by raising, so that nothing in it can have been misread."""
+    code = (statement for statement in statements if not isinstance(statement, ast.Expr))
+    return isinstance(next(code, None), ast.Raise)

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from cudafit.facts.cuda import toolkits
-from cudafit.index.condarc import channel_location as _channel
-from cudafit.index.condarc import configured_channels as _usual_channels
+from cudafit.index.condarc import channel_location, configured_channels
 from cudafit.index.links import IndexFile, strongest
 from cudafit.index.platform import Platform
 from cudafit.index.urls import redacted
@@ -64,7 +63,7 @@ def solve_conda(
     try:
         return _finished(
             solve(
-                [_channel()],
+                [channel_location(CHANNEL)],
                 specs,
                 platforms=platforms,
                 virtual_packages=virtual,
@@ -90,9 +89,11 @@ def solve_for_system(
     from rattler import ChannelPriority, Gateway, MatchSpec, SourceConfig, solve
 
     named = [spec.partition("::")[0] for spec in specs if "::" in spec]
-    listed = [name for name in channels if name != "nodefaults"] or _usual_channels()
-    sources = list(dict.fromkeys(map(_channel, [*listed, *named])))
-    specs = [f"{_channel(a)}::{b}" if b else a for a, _, b in (s.partition("::") for s in specs)]
+    listed = [name for name in channels if name != "nodefaults"] or configured_channels()
+    sources = list(dict.fromkeys(map(channel_location, [*listed, *named])))
+    specs = [
+        f"{channel_location(a)}::{b}" if b else a for a, _, b in (s.partition("::") for s in specs)
+    ]
     platforms: Any = [SUBDIRS[arch], "noarch"]
     virtual = virtual_packages(glibc, cuda if cuda is None else cuda or max(toolkits()), arch)
     gateway = Gateway(
@@ -161,7 +162,9 @@ def conda_releases(spec: str, subdir: str) -> "list[RepoDataRecord]":
 
     platforms: Any = [subdir, "noarch"]
     try:
-        found = _finished(Gateway().query([_channel()], platforms, [spec], recursive=False))
+        found = _finished(
+            Gateway().query([channel_location(CHANNEL)], platforms, [spec], recursive=False)
+        )
     except Exception as error:
         raise CudafitError(f"{CHANNEL}: {_brief(error)}") from None
     return sorted((r for records in found for r in records), key=lambda r: r.version, reverse=True)

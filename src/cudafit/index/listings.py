@@ -49,17 +49,6 @@ def listed_packages(text: str) -> list[ListedPackage]:
     return list(found.values())
 
 
-def is_table(text: str) -> bool:
-    """Whether a text is a listing that no installer would take as a requirements file."""
-    return any(
-        _PIP_HEADER.match(line)
-        or _CONDA_HEADER.match(line)
-        or _EXPORTED.fullmatch(line)
-        or line.startswith(("[pip3] ", "[pip] ", "[conda] "))
-        for line in pasted_lines(text)
-    )
-
-
 def _rows(text: str) -> Iterator[ListedPackage]:
     """Yields a package for each line that lists one, repeats included."""
     table: re.Pattern[str] | None = None

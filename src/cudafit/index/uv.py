@@ -44,6 +44,7 @@ _LACKS_WHEELS = re.compile(
     r"Wheels are required for `([\w.-]+)`|([A-Za-z0-9][\w.-]*)[^\s]* ha(?:s|ve) no usable wheels"
 )
 _MAX_MESSAGE = 900
+_STAND_IN_HASH = "0" * 64
 
 
 class UvError(CudafitError):
@@ -182,8 +183,25 @@ def export_lock(lock: dict[str, Any], flags: Sequence[str] = ()) -> str:
     arguments = ["export", "--frozen", "--offline", "--no-cache", "--format=pylock.toml"]
     arguments += ["--all-packages", "--no-emit-workspace", "--no-header", *flags]
     with scratch_folder() as folder:
-        Path(folder, "uv.lock").write_bytes(msgspec.toml.encode(lock))
-        return _run([*arguments, "--preview-features=frozen-lockfile", f"--directory={folder}"])
+        Path(folder, "uv.lock").write_bytes(msgspec.toml.encode(_with_stand_in_hashes(lock)))
+        text = _run([*arguments, "--preview-features=frozen-lockfile", f"--directory={folder}"])
+    return text.replace(f'sha256 = "{_STAND_IN_HASH}"', "")
+
+
+def _with_stand_in_hashes(lock: dict[str, Any]) -> dict[str, Any]:
+    """Returns the lock with a hash for every file. uv would fetch one that has none."""
+
+    def hashed(file: dict[str, Any]) -> dict[str, Any]:
+        return {"hash": f"sha256:{_STAND_IN_HASH}"} | file
+
+    packages = msgspec.convert(lock.get("package", []), list[dict[str, Any]])
+    for package in packages:
+        if "wheels" in package:
+            wheels = msgspec.convert(package["wheels"], list[dict[str, Any]])
+            package["wheels"] = list(map(hashed, wheels))
+        if isinstance(package.get("sdist"), dict):
+            package["sdist"] = hashed(package["sdist"])
+    return lock | {"package": packages}
 
 
 def _parsed(lines: Iterable[str], logins: Logins | None = None) -> list[str]:
