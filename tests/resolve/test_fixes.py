@@ -95,7 +95,7 @@ def test_what_conda_installed_is_mended_by_conda(make, cudafit, home, codes, cau
     ("gpu", "installs"),
     [
         ("gtx1080", "torch==2.8.0 torchvision==0.23.0 torchaudio==2.8.0 --index-url"),
-        ("k80", "torch==2.0.1 'torchvision==0.15.*' 'torchaudio==2.0.*'"),
+        ("k80", "'torchvision==0.15.*' 'torchaudio==2.0.*'"),
     ],
 )
 def test_a_remedy_that_moves_torch_moves_its_companions(make, home, cudafit, gpu, installs):

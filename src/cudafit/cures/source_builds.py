@@ -103,14 +103,11 @@ def _build(summary: str, rebuild: Rebuild, targets: Sequence[Target]) -> Remedy:
     kits = usable_toolkits(list(map(workable, targets)))
     if obstacle := _obstacle(targets, kits):
         return Remedy(f"{summary}; {obstacle}")
-    flags: tuple[str, ...] = ()
+    if kits[-1] >= FIRST_CUDA_ON_CONDA:
+        return in_shell(summary, rebuild)
     # A toolkit that conda-forge lacks must be named.
-    if kits[-1] < FIRST_CUDA_ON_CONDA:
-        cuda = dotted(kits[-1])
-        if image := _OLD_IMAGES.get(kits[-1]):
-            flags = ("--base-image", image)
-            summary += f"; CUDA {cuda} takes Docker or Podman, or else your own --toolkit DIR"
-        else:
-            flags = ("--toolkit", f"/usr/local/cuda-{cuda}")
-            summary += f"; install CUDA {cuda} first"
-    return in_shell(summary, replace(rebuild, flags=rebuild.flags + flags))
+    cuda = dotted(kits[-1])
+    if image := _OLD_IMAGES.get(kits[-1]):
+        summary += f"; CUDA {cuda} takes Docker or Podman, or else your own --toolkit DIR"
+        return in_shell(summary, replace(rebuild, flags=(*rebuild.flags, "--base-image", image)))
+    return Remedy(f"{summary}; install CUDA {cuda}, and name it to `cudafit build` with --toolkit")
