@@ -1,4 +1,4 @@
-"""A row of advisories.toml reaches `check`, `explain`, `resolve` and `fix`."""
+"""An advisory reaches `check`, `explain`, `resolve` and `fix`."""
 
 import io
 import zipfile
