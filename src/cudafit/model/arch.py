@@ -7,6 +7,8 @@ from cudafit.model.errors import CudafitError
 
 
 class Capability(NamedTuple):
+    """A GPU's compute capability, such as 8.6."""
+
     major: int
     minor: int
 
@@ -18,10 +20,12 @@ class Capability(NamedTuple):
 
     @classmethod
     def of_number(cls, number: int) -> "Capability":
+        """Returns the capability that an architecture's number stands for: 8.6 for 86."""
         return cls(*divmod(number, 10))
 
     @property
     def number(self) -> int:
+        """The capability as architectures are numbered: 86 for 8.6."""
         return self.major * 10 + self.minor
 
     @property
@@ -33,7 +37,7 @@ class Capability(NamedTuple):
 
 
 class Arch(NamedTuple):
-    """The `90a` of `sm_90a`."""
+    """An architecture that code is compiled for: the `90a` of `sm_90a`."""
 
     number: int
     suffix: str = ""

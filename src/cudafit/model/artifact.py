@@ -25,6 +25,7 @@ PackageKind = Literal["python", "deb", "conda", "files"]
 
 
 def lesser_role(*roles: Role) -> Role:
+    """Returns the role that matters least."""
     return max(roles, key=ROLES.index)
 
 
@@ -51,6 +52,8 @@ class PlaceKind(str, Enum):
 
 
 class Place(NamedTuple):
+    """A folder in which a loader looks, and the reason."""
+
     kind: PlaceKind
     folder: str
     holder: str = ""
@@ -58,12 +61,13 @@ class Place(NamedTuple):
 
     @property
     def rule(self) -> str:
+        """The reason as reports word it, such as "RPATH of libtorch.so"."""
         return f"{self.kind.value} of {self.holder}" if self.holder else self.kind.value
 
 
 @cache
 def described(places: tuple[Place, ...]) -> tuple[str, ...]:
-    """A line for each rule, such as "LD_LIBRARY_PATH: /a:/b"."""
+    """Returns a line for each rule among the places, such as "LD_LIBRARY_PATH: /a:/b"."""
     by_rule: dict[str, dict[str, None]] = {}
     for place in places:
         by_rule.setdefault(place.rule, {})[shown_path(normpath(place.folder))] = None
@@ -87,6 +91,7 @@ class Absent(Struct, frozen=True, kw_only=True):
 
     @property
     def searched(self) -> tuple[str, ...]:
+        """The places that were tried, as a line for each rule."""
         return described(self.tried)
 
 
@@ -105,14 +110,17 @@ class Resolved(Struct, frozen=True, kw_only=True):
 
     @property
     def rule(self) -> str:
+        """The loader's rule that found it, as reports word it."""
         return self.place.rule
 
     @property
     def searched(self) -> tuple[str, ...]:
+        """The places that were tried first, as a line for each rule."""
         return described(self.tried)
 
     @property
     def is_the_systems(self) -> bool:
+        """Whether it was found through ld.so.cache, or in one of the system's own folders."""
         return self.place.kind in (PlaceKind.CACHE, PlaceKind.DEFAULT, PlaceKind.SYSTEM)
 
 
@@ -153,6 +161,8 @@ class Overwritten(Struct, frozen=True):
 
 
 class CondaPackage(Struct, frozen=True):
+    """A package as conda records it."""
+
     name: str
     version: str
     depends: tuple[str, ...] = ()
@@ -167,6 +177,8 @@ class DirectUrl(Struct, frozen=True):
 
 
 class Package(Struct, frozen=True, kw_only=True):
+    """One package of an artifact, with every binary that it would load."""
+
     name: str
     version: str = ""
     kind: PackageKind = "files"
@@ -202,10 +214,13 @@ class Package(Struct, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str:
+        """Its name and its version, to show."""
         return f"{self.name} {self.version}".strip()
 
 
 class Artifact(Struct, frozen=True, kw_only=True):
+    """The software that is judged: its packages, and what is known of where they lie."""
+
     name: str
     packages: tuple[Package, ...]
     os: Os = "linux"

@@ -45,7 +45,10 @@ class CodeGroup(Struct, frozen=True, array_like=True):
 
     @property
     def is_specialised(self) -> bool:
-        """Code for `sm_90a` alone cannot have been meant for any other GPU."""
+        """Whether every entry is for an `a` or `f` target.
+
+        Code for `sm_90a` alone cannot have been meant for any other GPU.
+        """
         return all(entry.arch.suffix for entry in self.entries)
 
 
@@ -59,6 +62,8 @@ class SymbolImports(Struct, frozen=True, array_like=True):
 
 
 class Linkage(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a binary tells the loader: its name, the libraries that it needs, and its symbols."""
+
     soname: str | None = None
     interpreter: str | None = None
     needed: tuple[str, ...] = ()
@@ -83,6 +88,8 @@ class Linkage(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Binary(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The reading of one file: its kind, its linkage and its GPU code."""
+
     kind: BinaryKind
     problem: str | None = None
     system: str = "Linux"
@@ -128,6 +135,7 @@ class Binary(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def is_specialised(self) -> bool:
+        """Whether it has kernels, and all of them are for `a` or `f` targets only."""
         return bool(self.judged_code) and all(group.is_specialised for group in self.judged_code)
 
     @property

@@ -1,4 +1,4 @@
-"""A plan: everything that decides a build, and nothing about where it runs."""
+"""The records of `cudafit build`: its source, its plan and its report."""
 
 from typing import Literal
 

@@ -6,6 +6,8 @@ from cudafit.model.versions import Version
 
 
 class HostCompiler(Struct, frozen=True, kw_only=True):
+    """A C++ compiler that nvcc could call."""
+
     path: str
     family: str
     """"gcc", "clang" or "msvc"."""
@@ -13,6 +15,8 @@ class HostCompiler(Struct, frozen=True, kw_only=True):
 
 
 class Compilers(Struct, frozen=True, kw_only=True):
+    """The CUDA toolkit and the C++ compiler that a build would use, and the others at hand."""
+
     home: str | None = None
     home_from: str = ""
     """What pointed there: a variable's name, "PATH", or empty for the default folder."""

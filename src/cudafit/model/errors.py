@@ -1,4 +1,4 @@
-"""The one error that callers see."""
+"""`CudafitError`, the one error that callers see, and its kinds."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +23,7 @@ class OutOfReachError(CudafitError):
 
 @contextmanager
 def naming(name: str) -> Iterator[None]:
+    """Turns a DamagedError or an OSError in the block into an error that starts with `name`."""
     try:
         yield
     except DamagedError as error:

@@ -42,6 +42,8 @@ class NeedsDriverFor(Struct, frozen=True):
 
 
 class NeedsLibrary(Struct, frozen=True):
+    """Shared libraries that the loader can find, with these symbol versions and symbols."""
+
     sonames: tuple[str, ...]
     versions: tuple[str, ...] = ()
     symbols: tuple[str, ...] = ()
@@ -51,6 +53,8 @@ class NeedsLibrary(Struct, frozen=True):
 
 
 class NeedsGlibc(Struct, frozen=True):
+    """A glibc of at least this version; or else software that asks for less."""
+
     version: Version
 
 
@@ -83,14 +87,20 @@ class NeedsRequirement(Struct, frozen=True):
 
 
 class NeedsToolkit(Struct, frozen=True):
+    """This release of the CUDA toolkit, to build with."""
+
     release: Version
 
 
 class NeedsTools(Struct, frozen=True):
+    """Compilers and their files, which a package calls as it runs."""
+
     names: tuple[Tool, ...]
 
 
 class NeedsHostCompiler(Struct, frozen=True):
+    """A C++ compiler that nvcc accepts."""
+
     newest_gcc: int | None
     has_one: bool
 
@@ -116,7 +126,10 @@ class Culprit(NamedTuple):
 
 
 class Fault(Struct, frozen=True, kw_only=True):
-    """Nothing reads `summary`, `evidence`, `details` or `wont_help` back."""
+    """One thing that is wrong, with the facts from which its cures are chosen.
+
+    Nothing reads `summary`, `evidence`, `details` or `wont_help` back.
+    """
 
     cause: Cause
     severity: Severity
@@ -163,14 +176,20 @@ class Premise(NamedTuple):
 
 
 def culprits(files: Iterable[File]) -> tuple[Culprit, ...]:
+    """Returns each file's location and owner, for `Fault.files`."""
     return tuple(Culprit(file.location, file.owner) for file in files)
 
 
 def as_undecided(fault: Fault, why: str) -> Fault:
+    """Returns a package's error as undecided, with `why` as evidence.
+
+    Other faults stay as they are.
+    """
     if fault.severity != "error" or not fault.package:
         return fault
     return replace(fault, severity="undecided", evidence=(*fault.evidence, why), in_doubt=True)
 
 
 def is_blocking(fault: Conclusion) -> bool:
+    """Whether a fault or a finding is an error, or may be one."""
     return fault.severity in ("error", "undecided")

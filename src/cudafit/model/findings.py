@@ -118,6 +118,7 @@ class Conclusion(Protocol):
 
 
 def verdict_of(findings: Iterable[Conclusion]) -> Verdict:
+    """Returns the verdict that follows from the worst finding that is not ignored."""
     ranks = (SEVERITIES.index(finding.severity) for finding in findings if not finding.ignored)
     return VERDICTS[min(ranks, default=-1)]
 

@@ -26,6 +26,8 @@ class DriverCopy(Struct, frozen=True, kw_only=True):
 
 
 class Image(Struct, frozen=True, kw_only=True):
+    """An image's configuration, and the driver libraries and environments that were found in it."""
+
     kind: ImageKind = "oci"
     arch: str = "x86_64"
     system: str = "linux"

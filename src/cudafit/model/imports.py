@@ -9,6 +9,8 @@ FailureKind = Literal["module", "name", "library", "refusal"]
 
 
 class ImportFailure(Struct, frozen=True, kw_only=True):
+    """The error that an import would raise, and what leads to it."""
+
     kind: FailureKind
     text: str
     """The error, much as Python would word it."""

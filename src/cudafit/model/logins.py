@@ -34,7 +34,7 @@ _variable_of: dict[str, str] = {}
 
 
 def hide_value(variable: str, value: str) -> None:
-    """From now on, has this value shown as `${VARIABLE}`."""
+    """Has this value shown as `${VARIABLE}` from now on."""
     for form in (value, quote(value), quote(value, safe="")):
         if len(form) >= _MIN_HIDDEN:
             _variable_of[form] = variable
@@ -48,7 +48,10 @@ def without_values(text: str) -> str:
 
 
 def without_logins(text: str) -> str:
-    """A URL stays usable, with the login from ~/.netrc. Any other secret becomes `****`."""
+    """Returns the text with no login in its URLs, and `****` for tokens in queries and headers.
+
+    A URL stays usable, with the login from ~/.netrc.
+    """
     text = without_values(text)
     if "@" in text or "%40" in text:
         text = _WITHOUT_SCHEME.sub("", _IN_URL.sub("", text))

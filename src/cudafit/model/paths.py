@@ -7,18 +7,21 @@ _MOUNTED_IN_WSL = re.compile(r"/mnt/([a-z])(?=/|$)")
 
 
 def shown_path(path: str) -> str:
-    """`/C:/env` is `C:\\env`. Any other path stays as it is."""
+    """Returns a tree's path as users write it: `C:\\env` for `/C:/env`. Others stay as they are."""
     return path[1:].replace("/", "\\") if _ON_A_DRIVE.match(path) else path
 
 
 def windows_path(path: str) -> str:
-    """For a command that runs on Windows, where WSL's `/mnt/c/env` is `C:\\env` too."""
+    """Returns a path for a command that runs on Windows. WSL's `/mnt/c/env` is `C:\\env` too."""
     drive = _MOUNTED_IN_WSL.match(path)
     return shown_path(f"/{drive[1].upper()}:{path[drive.end() :]}" if drive else path)
 
 
 def tree_path(path: str) -> str:
-    """`C:\\env` is `/C:/env`, and a network share is one name below the root, as a drive is."""
+    """Returns a Windows path as a tree has it: `/C:/env` for `C:\\env`.
+
+    A network share is one name below the root, as a drive is.
+    """
     from pathlib import PureWindowsPath
 
     pure = PureWindowsPath(path.replace("\\\\?\\UNC\\", "\\\\").removeprefix("\\\\?\\"))

@@ -19,6 +19,8 @@ Uncertainty = Literal["nothing", "open", "libraries", "unpinned", "base", "every
 
 
 class Line(Struct, frozen=True):
+    """A line of one of a project's files."""
+
     file: str
     number: int = 1
     token: str = ""
@@ -30,6 +32,8 @@ class Line(Struct, frozen=True):
 
 
 class Gap(Struct, frozen=True):
+    """A part of a project that was not read or not judged, and what it could change."""
+
     line: Line
     summary: str
     uncertainty: Uncertainty = "open"
@@ -49,6 +53,8 @@ class Service(Struct, frozen=True):
 
 
 class Project(Struct, frozen=True, kw_only=True):
+    """The files that declare an artifact, and the line that asks for each package."""
+
     start: Line
     """Where a finding points if no line brought its package."""
     texts: dict[str, str] = {}

@@ -8,7 +8,8 @@ from cudafit.model.logins import without_logins
 
 
 def public_json(record: object) -> bytes:
-    encoded = msgspec.json.encode(_public(msgspec.to_builtins(record)))
+    """Returns a record as indented JSON, without logins."""
+    encoded = msgspec.json.encode(_masked(msgspec.to_builtins(record)))
     return msgspec.json.format(encoded) + b"\n"
 
 
@@ -18,13 +19,14 @@ def is_public(record: object) -> bool:
         fields = msgspec.json.decode(msgspec.json.encode(record))
     except UnicodeError:  # a file's name that is not UTF-8
         return False
-    return bool(_public(fields) == fields)
+    return bool(_masked(fields) == fields)
 
 
-def _public(node: Any) -> Any:
+def _masked(node: Any) -> Any:
+    """Returns JSON data with every string made valid Unicode and cleared of logins."""
     if isinstance(node, str):
         # A file's name need not be valid Unicode.
         return without_logins(node).encode("utf-8", "replace").decode()
     if isinstance(node, dict):
-        return {key: _public(value) for key, value in node.items()}
-    return [_public(item) for item in node] if isinstance(node, list | tuple) else node
+        return {key: _masked(value) for key, value in node.items()}
+    return [_masked(item) for item in node] if isinstance(node, list | tuple) else node

@@ -30,6 +30,8 @@ VariableValue = str | Below | InSite
 
 
 class Install(Struct, frozen=True):
+    """The action of installing packages with pip, conda or apt."""
+
     manager: Manager
     specs: tuple[str, ...]
     python: str | None = None
@@ -52,6 +54,8 @@ class Install(Struct, frozen=True):
 
 
 class Remove(Struct, frozen=True):
+    """The action of uninstalling packages."""
+
     manager: Manager
     names: tuple[str, ...]
     python: str | None = None
@@ -60,6 +64,8 @@ class Remove(Struct, frozen=True):
 
 
 class SetVariable(Struct, frozen=True):
+    """The action of setting, unsetting or editing an environment variable."""
+
     name: str
     value: VariableValue = ""
     mode: Literal["set", "unset", "prepend", "drop"] = "set"
@@ -67,6 +73,8 @@ class SetVariable(Struct, frozen=True):
 
 
 class ChangeDriver(Struct, frozen=True):
+    """The action of installing another branch of NVIDIA's driver."""
+
     branch: int
     distribution: str | None
     """A row of `installers` in drivers.toml; None where it is installed by hand."""
@@ -75,7 +83,7 @@ class ChangeDriver(Struct, frozen=True):
 
 
 class Rebuild(Struct, frozen=True):
-    """`cudafit build`."""
+    """The action of running `cudafit build` on a source."""
 
     source: str
     flags: tuple[str, ...]
@@ -107,6 +115,8 @@ Action = Rewrite | Install | Remove | SetVariable | ChangeDriver | Rebuild | Cal
 
 
 class Remedy(Struct, frozen=True):
+    """One way to cure a fault: a sentence, and the actions that carry it out."""
+
     summary: str
     actions: tuple[Action, ...] = ()
     """In order. With none, the summary is plain advice."""
@@ -117,21 +127,25 @@ class Remedy(Struct, frozen=True):
 
 
 def in_environment(summary: str, *actions: Action, needs_root: bool = False) -> Remedy:
+    """Returns a remedy that changes what is installed."""
     return Remedy(summary, actions, "environment", needs_root)
 
 
 def in_shell(summary: str, *actions: Action) -> Remedy:
+    """Returns a remedy that is carried out in the user's shell."""
     return Remedy(summary, actions)
 
 
 def on_host(summary: str, *actions: Action, needs_reboot: bool = False) -> Remedy:
-    """A step for the machine's administrator."""
+    """Returns a remedy for the machine's administrator, which needs root."""
     return Remedy(summary, actions, "host", True, needs_reboot)
 
 
 def unset(*names: str) -> tuple[SetVariable, ...]:
+    """Returns the actions that unset these variables."""
     return tuple(SetVariable(name, mode="unset") for name in names)
 
 
 def search_first(folder: VariableValue) -> SetVariable:
+    """Returns the action that puts a folder at the front of LD_LIBRARY_PATH."""
     return SetVariable("LD_LIBRARY_PATH", folder, "prepend")

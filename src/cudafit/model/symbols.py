@@ -13,7 +13,10 @@ def gnu_hash(name: str) -> int:
 
 
 def not_exported(names: Iterable[str], exports: Iterable[bytes]) -> list[str]:
-    """The names in none of these `Linkage.exports`. A hash collision can only hide a name."""
+    """Returns the names in none of these `Linkage.exports`.
+
+    A hash collision can only hide a name.
+    """
     wanted = {name: {(h := gnu_hash(name)) | 1, h & ~1} for name in names}
     missing = set().union(*wanted.values())
     for table in exports:
@@ -22,7 +25,10 @@ def not_exported(names: Iterable[str], exports: Iterable[bytes]) -> list[str]:
 
 
 def not_in_dll(names: Iterable[str], exports: bytes) -> list[str]:
-    """The same for one DLL, since Windows takes each function from the DLL that is named."""
+    """Returns the names that one DLL does not export.
+
+    Windows takes each function from the DLL that is named, and from no other.
+    """
     hashes = set(array("I", exports))
     return [name for name in names if zlib.crc32(name.encode()) not in hashes]
 

@@ -20,7 +20,7 @@ JIT_VARIABLES: dict[Jit, tuple[str, str]] = {
 
 
 def jit_of(variables: Mapping[str, str]) -> Jit:
-    """For a shell's variables, or an image's."""
+    """Returns whether a shell's or an image's variables force or disable the compiling of PTX."""
     for jit, (name, older) in JIT_VARIABLES.items():
         if variables.get(name, variables.get(older)) == "1":
             return jit
@@ -43,6 +43,7 @@ class Gpu(Struct, frozen=True, kw_only=True):
 
     @property
     def compute(self) -> Capability | None:
+        """Its compute capability, parsed."""
         return Capability.parse(self.capability) if self.capability else None
 
 

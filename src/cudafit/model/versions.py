@@ -22,7 +22,7 @@ def parse_version(text: str) -> Version:
 
 
 def leading_version(text: str) -> Version:
-    """The numbers that a package's version starts with: `2.14.1+cu130` gives (2, 14, 1)."""
+    """Returns the numbers that a package's version starts with: (2, 14, 1) for `2.14.1+cu130`."""
     match = _DOTTED.match(text)
     return parse_version(match[0]) if match else ()
 
@@ -32,5 +32,5 @@ def dotted(version: Version) -> str:
 
 
 def at_least(have: Version, need: Version) -> bool:
-    """Compare only the parts that `have` gives: driver `535` is that branch's newest."""
+    """Whether `have` reaches `need`, in the parts that it gives: driver `535` is 535's newest."""
     return have >= need[: len(have)]
