@@ -65,12 +65,15 @@ def applies(row: Advisory, package: str, where: Circumstances) -> bool | None:
         return False
     answers = [
         *(_is_met(requirement, where) for requirement in row.beside),
-        *_of_machine(row, where),
+        *_machine_conditions(row, where),
     ]
-    return False if False in answers else None if None in answers else True
+    if False in answers:
+        return False
+    return None if None in answers else True
 
 
-def _of_machine(row: Advisory, where: Circumstances) -> Iterator[bool | None]:
+def _machine_conditions(row: Advisory, where: Circumstances) -> Iterator[bool | None]:
+    """Yields whether each of a row's conditions on the machine holds, or None if not known."""
     gpu = where.gpu
     if row.gpus != "-":
         yield covers(row.gpus, gpu.compute) if gpu and gpu.compute else None
@@ -89,6 +92,7 @@ def _of_machine(row: Advisory, where: Circumstances) -> Iterator[bool | None]:
 
 
 def _is_met(requirement: str, where: Circumstances) -> bool | None:
+    """Whether a requirement is installed and met. None if that is not known."""
     name, specifier = split_requirement(requirement)
     if name in where.versions:
         return is_within(where.versions[name], specifier)

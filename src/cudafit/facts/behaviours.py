@@ -9,7 +9,7 @@ from cudafit.model.versions import leading_version
 
 
 @cache
-def _named(name: str) -> list[Behaviour]:
+def _rows_naming(name: str) -> list[Behaviour]:
     rows = (row for facts in projects().values() for row in facts.behaviours.values())
     return [row for row in rows if matches_any(name, row.names)]
 
@@ -19,7 +19,7 @@ def behaviours_of(name: str, version: str) -> list[Behaviour]:
     release = (*leading_version(version), 0, 0) if version else (9999,)
     return [
         row
-        for row in _named(name)
+        for row in _rows_naming(name)
         if leading_version(row.since) <= release
         and not (row.before and release >= leading_version(row.before))
     ]

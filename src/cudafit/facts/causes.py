@@ -24,6 +24,8 @@ C = TypeVar("C", bound=Conclusion)
 
 
 class CauseRow(Struct, frozen=True, forbid_unknown_fields=True):
+    """A cause's traits, and how `explain` words and cures it."""
+
     traits: frozenset[Trait] = frozenset()
     cure: Literal["older", "elsewhere"] | None = None
     summary: tuple[str, ...] = ()
@@ -32,13 +34,13 @@ class CauseRow(Struct, frozen=True, forbid_unknown_fields=True):
     fixes: tuple[str, ...] = ()
 
 
-class _Table(Struct, forbid_unknown_fields=True):
+class _CausesTable(Struct, forbid_unknown_fields=True):
     causes: dict[Cause, CauseRow]
 
 
 @cache
 def causes() -> dict[Cause, CauseRow]:
-    return load_table("causes", _Table).causes
+    return load_table("causes", _CausesTable).causes
 
 
 def has_trait(cause: Cause, trait: Trait) -> bool:
@@ -47,9 +49,13 @@ def has_trait(cause: Cause, trait: Trait) -> bool:
 
 @cache
 def depth(cause: Cause) -> int:
-    """Root causes have the lowest."""
+    """Returns a cause's position in the table. Root causes have the lowest."""
     return list(causes()).index(cause)
 
 
 def root_cause_first(found: Iterable[C]) -> list[C]:
+    """Returns the faults or findings by severity, then root causes first.
+
+    Ignored ones come last.
+    """
     return sorted(found, key=lambda f: (f.ignored, SEVERITIES.index(f.severity), depth(f.cause)))

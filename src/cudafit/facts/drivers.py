@@ -11,34 +11,38 @@ from cudafit.model.arch import Capability
 from cudafit.model.target import Gpu
 from cudafit.model.versions import Version, parse_version
 
-_Release = Annotated[str, Meta(pattern=r"^[0-9]{1,3}\.[0-9]{1,2}$")]
+_MajorMinor = Annotated[str, Meta(pattern=r"^[0-9]{1,3}\.[0-9]{1,2}$")]
 
 
 class Installer(Struct, frozen=True, forbid_unknown_fields=True):
+    """How a distribution installs the driver, with open and with closed kernel modules."""
+
     open: str
     closed: str
     origin: str | None = None
 
 
 class JetsonRelease(Struct, frozen=True, forbid_unknown_fields=True):
-    jetpack: _Release
-    cuda: _Release
+    """A release of Jetson's Linux, with its JetPack, its CUDA and the chips that it supports."""
+
+    jetpack: _MajorMinor
+    cuda: _MajorMinor
     chips: list[str]
-    driver: _Release | None = None
+    driver: _MajorMinor | None = None
 
 
-class _Table(Struct, forbid_unknown_fields=True):
+class _DriversTable(Struct, forbid_unknown_fields=True):
     maintained: list[int]
     early_support: dict[str, int]
-    compat: dict[_Release, list[int]]
+    compat: dict[_MajorMinor, list[int]]
     installers: dict[str, Installer]
-    jetson: dict[_Release, JetsonRelease]
+    jetson: dict[_MajorMinor, JetsonRelease]
     tegra: dict[str, str]
 
 
 @cache
-def _table() -> _Table:
-    return load_table("drivers", _Table)
+def _table() -> _DriversTable:
+    return load_table("drivers", _DriversTable)
 
 
 def maintained_branches() -> list[int]:
@@ -46,17 +50,17 @@ def maintained_branches() -> list[int]:
 
 
 def early_branch(capability: Capability) -> int | None:
-    """A branch older than the chip's first toolkit that may know the chip all the same."""
+    """Returns a branch older than the chip's first toolkit that may know the chip all the same."""
     return _table().early_support.get(str(capability))
 
 
 def compat_packages() -> dict[Version, list[int]]:
-    """By CUDA version, oldest first: the branches that the package works on."""
+    """Returns the branches that each forward-compatibility package works on, oldest CUDA first."""
     return dict(sorted((parse_version(cuda), row) for cuda, row in _table().compat.items()))
 
 
 def installers() -> dict[str, Installer]:
-    """By distribution."""
+    """Returns the driver's installers by distribution."""
     return _table().installers
 
 
@@ -66,13 +70,13 @@ def is_jetson(gpu: Gpu) -> bool:
 
 
 def jetson_releases() -> dict[Version, JetsonRelease]:
-    """By L4T version, oldest first."""
+    """Returns Jetson's releases by L4T version, oldest first."""
     rows = {parse_version(l4t): row for l4t, row in _table().jetson.items()}
     return dict(sorted(rows.items()))
 
 
 def jetson_release(version: Version) -> JetsonRelease | None:
-    """By any of its numbers: JetPack's 6.2, L4T's 36.4.3 or the driver's 540.4.0.
+    """Returns the release with this number: JetPack's 6.2, L4T's 36.4.3 or the driver's 540.4.0.
 
     The three never overlap. One number alone stands for the newest release that begins with it.
     """
@@ -87,15 +91,18 @@ def jetson_release(version: Version) -> JetsonRelease | None:
 
 
 def gpu_of_tegra(chip: str) -> str | None:
+    """Returns the name of the GPU in a Tegra chip."""
     return _table().tegra.get(chip)
 
 
 def last_branch(gpu: Gpu) -> int | None:
+    """Returns the last driver branch that supports this GPU, if a later one has dropped it."""
     chip = chips().get(gpu.compute) if gpu.compute else None
     return chip.last_branch if chip else None
 
 
 def has_dropped(driver: Version, gpu: Gpu) -> bool:
+    """Whether this driver is too new to support the GPU."""
     # By CUDA version, because Windows numbers its builds of branch 580 as 581 and 582.
     last = last_branch(gpu)
     return last is not None and cuda_of_driver(driver) > cuda_of_driver((last,))

@@ -10,11 +10,13 @@ from cudafit.facts.loading import load_table
 from cudafit.model.errors import CudafitError
 from cudafit.model.target import GpuKind
 
-_Capability = Annotated[str, Meta(pattern=r"^[0-9]{1,2}\.[0-9]$")]
+_CapabilityString = Annotated[str, Meta(pattern=r"^[0-9]{1,2}\.[0-9]$")]
 _IdRange = Annotated[str, Meta(pattern=r"^[0-9a-f]{4}-[0-9a-f]{4}$")]
 
 
 class Model(NamedTuple):
+    """A GPU product."""
+
     name: str
     capability: str | None
     kind: GpuKind | None = None
@@ -23,7 +25,7 @@ class Model(NamedTuple):
 
 
 class _Series(Struct, forbid_unknown_fields=True):
-    capability: _Capability
+    capability: _CapabilityString
     names: list[str]
     kind: GpuKind | None = None
     prefix: str = ""
@@ -32,7 +34,7 @@ class _Series(Struct, forbid_unknown_fields=True):
 
 class _Names(Struct, forbid_unknown_fields=True):
     series: dict[str, _Series]
-    codes: dict[_Capability, list[str]]
+    codes: dict[_CapabilityString, list[str]]
     instances: dict[str, str]
 
 
@@ -61,12 +63,12 @@ def models() -> tuple[Model, ...]:
 
 
 def capability_of_code(code: str) -> str | None:
-    """The capability of a chip such as GA102."""
+    """Returns the compute capability of a chip such as GA102."""
     return next((text for text, codes in _names().codes.items() if code.upper() in codes), None)
 
 
 def gpu_of_instance(instance: str) -> str | None:
-    """The name of the GPU in a cloud's instance type."""
+    """Returns the name of the GPU in a cloud's instance type."""
     for pattern, name in _names().instances.items():
         try:
             if re.fullmatch(pattern, instance.lower()):
@@ -77,7 +79,7 @@ def gpu_of_instance(instance: str) -> str | None:
 
 
 def model_of_pci_id(device: int) -> Model:
-    """What NVIDIA's PCI device id says. An id in no known range has no capability."""
+    """Returns the GPU with this PCI device id. An id in no known range has no capability."""
     hexadecimal = f"{device:04x}"
     spans = _ids().ranges.items()
     code = next((code for span, code in spans if span[:4] <= hexadecimal <= span[5:]), "")

@@ -8,7 +8,7 @@ from cudafit.facts.project_records import KnownPackage
 
 @cache
 def known_packages() -> dict[str, KnownPackage]:
-    """Returns them by the name under which they are installed."""
+    """Returns the known packages by the name under which they are installed."""
     return {facts.package.name: facts.package for facts in projects().values() if facts.package}
 
 

@@ -43,6 +43,8 @@ _FIRST_GPU_OF_NEW_CUDNN = Capability(7, 5)
 
 
 class NvidiaLibrary(Struct, frozen=True, forbid_unknown_fields=True):
+    """One of NVIDIA's libraries. The fields are explained in libraries.toml."""
+
     title: str
     pip: str
     conda: str
@@ -79,6 +81,8 @@ class NvidiaLibrary(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Supplier(Struct, frozen=True, forbid_unknown_fields=True):
+    """The packages that bring a library which is not NVIDIA's."""
+
     pip: str = ""
     conda: str = ""
     apt: str = ""
@@ -86,34 +90,41 @@ class Supplier(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def is_frameworks(self) -> bool:
+        """Whether the library comes with a framework's own package."""
         return framework_of(self.pip) is not None
 
 
-class _Table(Struct, forbid_unknown_fields=True):
+class _LibrariesTable(Struct, forbid_unknown_fields=True):
     libraries: dict[str, NvidiaLibrary]
     suppliers: dict[str, Supplier]
 
 
 @cache
-def _table() -> _Table:
-    return load_table("libraries", _Table)
+def _table() -> _LibrariesTable:
+    return load_table("libraries", _LibrariesTable)
 
 
 def libraries() -> dict[str, NvidiaLibrary]:
+    """Returns NVIDIA's libraries by the stem of their sonames, such as `libcublas`."""
     return _table().libraries
 
 
 def needs_old_cudnn(gpu: Capability, cuda: Version) -> bool:
+    """Whether software for CUDA 12 must stay below `NEW_CUDNN` on this GPU."""
     return gpu < _FIRST_GPU_OF_NEW_CUDNN and cuda[:1] == (12,)
 
 
 def suppliers() -> dict[str, Supplier]:
+    """Returns the suppliers of other libraries, by the stem of their sonames."""
     return _table().suppliers
 
 
 @cache
 def split_soname(soname: str) -> tuple[str, str]:
-    """`libcudart-9335f6a2.so.11.0` is `libcudart` and `11.0`, and so is cudart64_110.dll."""
+    """Returns a library's stem and its number.
+
+    Both libcudart-9335f6a2.so.11.0 and cudart64_110.dll give `libcudart` and `11.0`.
+    """
     if is_dll(soname):
         return _split_dll(soname.lower())
     match = _SONAME.fullmatch(soname)
@@ -121,6 +132,7 @@ def split_soname(soname: str) -> tuple[str, str]:
 
 
 def _split_dll(name: str) -> tuple[str, str]:
+    """Returns the stem and the number that one of NVIDIA's DLLs has on Linux. Others stay whole."""
     match = _DLL.fullmatch(name)
     head, underscore, part = f"lib{match[1] if match else ''}".partition("_")
     stem = next((known for known in libraries() if known.lower() == head), None)
@@ -129,13 +141,14 @@ def _split_dll(name: str) -> tuple[str, str]:
     number = int(match[2] or 0)
     if number >= _FIRST_WITH_MINOR:
         major, minor = divmod(number, 10)
-        # CUPTI is numbered by year.
-        return stem, "" if major > 99 else str(major) if major >= 12 else f"{major}.{minor}"
+        if major > 99:  # CUPTI is numbered by year
+            return stem, ""
+        return stem, str(major) if major >= 12 else f"{major}.{minor}"
     return stem + underscore + part, match[2] or ""
 
 
 def dll_named(soname: str) -> str:
-    """What one of NVIDIA's libraries is called on Windows."""
+    """Returns what one of NVIDIA's libraries is called on Windows."""
     stem, number = split_soname(soname)
     name, digits = stem.removeprefix("lib"), number.replace(".", "")
     if name in ("nvrtc", "nvJitLink"):
@@ -146,6 +159,7 @@ def dll_named(soname: str) -> str:
 
 @cache
 def library_of(soname: str | None) -> NvidiaLibrary | None:
+    """Returns the NVIDIA library that has this soname or DLL name."""
     return libraries().get(split_soname(soname or "")[0])
 
 
@@ -154,15 +168,17 @@ def comes_with_driver(soname: str | None) -> bool:
 
 
 def is_everywhere(soname: str) -> bool:
+    """Whether a library is a C or C++ runtime, or another that any Linux with Python has."""
     return soname.startswith(_EVERYWHERE) or is_visual_cpp(soname)
 
 
 def is_usual(soname: str) -> bool:
+    """Whether wheels may count on this library, though a slim image lacks it."""
     return soname.startswith(_USUAL)
 
 
 def may_be_the_systems(soname: str) -> bool:
-    """False for a framework's own library, which only its package can bring."""
+    """Whether the system could supply a library. A framework's own comes only with its package."""
     supplier = suppliers().get(split_soname(soname)[0])
     return not (supplier and supplier.is_frameworks)
 
@@ -172,7 +188,7 @@ def is_cuda_driver(soname: str) -> bool:
 
 
 def soname_in(stem: str, cuda: Version) -> str | None:
-    """A toolkit library's soname in this CUDA release; None if it has none, or is not known."""
+    """Returns a toolkit library's soname in this CUDA release. None if none is known."""
     library = libraries()[stem]
     if library.sonames is None or not parse_version(library.since) <= cuda:
         return None
@@ -184,7 +200,7 @@ def soname_in(stem: str, cuda: Version) -> str | None:
 
 @cache
 def toolkits_with(soname: str) -> tuple[Version, ...]:
-    """The CUDA releases that ship this soname, oldest first."""
+    """Returns the CUDA releases that ship this soname, oldest first."""
     stem, number = split_soname(soname)
     if stem not in libraries():
         return ()
@@ -194,7 +210,7 @@ def toolkits_with(soname: str) -> tuple[Version, ...]:
 
 @cache
 def cuda_of_soname(soname: str) -> Version:
-    """The oldest CUDA that it can come from: `(9, 0)`, or `(12,)` for any 12.x; else empty."""
+    """Returns the oldest CUDA that ships a soname: `(9, 0)`, `(12,)` for any 12.x, or `()`."""
     if releases := toolkits_with(soname):
         return releases[0] if releases[0][0] < 11 else releases[0][:1]
     # The runtime's soname has always begun with its major version, so a future one will too.
@@ -204,11 +220,12 @@ def cuda_of_soname(soname: str) -> Version:
 
 
 def whole_library_of(name: str) -> NvidiaLibrary | None:
-    """The library that this is, or is a part of, as libcudnn_ops.so.9 is of cuDNN."""
+    """Returns the library that this is, or is a part of, as libcudnn_ops.so.9 is of cuDNN."""
     return library_of(name) or libraries().get(split_soname(name)[0].partition("_")[0])
 
 
 def touches_gpu(binary: Binary) -> bool:
+    """Whether a binary holds kernels, a CUDA runtime or a compiler, or links NVIDIA's libraries."""
     return bool(binary.judged_code or binary.runtime or binary.compiler) or any(
         library_of(name) or is_cuda_driver(name)
         for name in (*binary.linkage.needed, *binary.linkage.delayed)

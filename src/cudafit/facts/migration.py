@@ -18,6 +18,8 @@ _MERGED_ADVICE = re.compile(r"torch-for-(gpu|driver)|release(-and-cudnn)?|resolv
 
 
 class _SharedRows(Struct, forbid_unknown_fields=True):
+    """The sections that an overlay of one of SHARED_TABLES may have."""
+
     built_from_git: list[str] = []
     frameworks: dict[str, Table] = {}
     families: dict[str, Table] = {}
@@ -38,6 +40,8 @@ def current_table(name: str, rows: Table) -> Table:
 
 
 def _with_merged_advice(table: Table) -> Table:
+    """Returns the table with "proposed" for each reference to a row that was merged into it."""
+
     def renamed(name: object) -> object:
         return "proposed" if _MERGED_ADVICE.fullmatch(str(name)) else name
 

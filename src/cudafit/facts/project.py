@@ -27,12 +27,12 @@ _BUILT_IN = Path(__file__).parent / "projects"
 def projects() -> dict[str, ProjectFacts]:
     """Returns every project by its name, with the user's overlays applied."""
     tables = {path.stem: read_toml(path) for path in sorted(_BUILT_IN.glob("*.toml"))}
-    found = {name: _converted(name, table) for name, table in tables.items()}
+    found = {name: _project_record(name, table) for name, table in tables.items()}
     for overlay, changes in _overlays(tables):
         with errors_naming(overlay):
             for name, change in list(changes):
                 tables[name] = merged(tables.get(name, {}), change)
-                found[name] = _converted(name, tables[name])
+                found[name] = _project_record(name, tables[name])
     return found
 
 
@@ -77,7 +77,7 @@ def _overlays(tables: dict[str, Any]) -> Iterator[tuple[Path, Iterable[tuple[str
         yield path, changes
 
 
-def _converted(name: str, table: dict[str, Any]) -> ProjectFacts:
+def _project_record(name: str, table: dict[str, Any]) -> ProjectFacts:
     """Returns a project's record, with the defaults that follow from its other fields."""
     facts = msgspec.convert(table, ProjectFacts)
     names = facts.names or (name,)
@@ -88,13 +88,13 @@ def _converted(name: str, table: dict[str, Any]) -> ProjectFacts:
         framework=framework and replace(framework, packages=framework.packages or names),
         family=family and replace(family, names=family.names or names),
         package=package and replace(package, name=package.name or name),
-        builds={key: _completed(key, build, family) for key, build in facts.builds.items()},
+        builds={key: _completed_build(key, build, family) for key, build in facts.builds.items()},
         behaviours={k: replace(r, names=r.names or names) for k, r in facts.behaviours.items()},
         advisories={k: replace(r, names=r.names or names) for k, r in facts.advisories.items()},
     )
 
 
-def _completed(key: str, build: Build, family: Family | None) -> Build:
+def _completed_build(key: str, build: Build, family: Family | None) -> Build:
     """Returns the build with the CUDA and the index of its variant."""
     cuda, index = build.cuda, build.index
     if family and (variant := family.variants.get(build.variant)):

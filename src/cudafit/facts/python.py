@@ -11,7 +11,7 @@ from cudafit.model.versions import Version, parse_version
 COMES_WITH_SOME_ENVIRONMENTS = ("pip", "setuptools", "pkg_resources")
 
 
-class _Table(Struct, forbid_unknown_fields=True):
+class _PythonTable(Struct, forbid_unknown_fields=True):
     """The fields are explained in python.toml."""
 
     added: dict[str, tuple[str, ...]]
@@ -20,12 +20,13 @@ class _Table(Struct, forbid_unknown_fields=True):
 
 
 @cache
-def _table() -> _Table:
-    return load_table("python", _Table)
+def _table() -> _PythonTable:
+    return load_table("python", _PythonTable)
 
 
 @cache
 def _changes() -> tuple[dict[str, Version], dict[str, Version]]:
+    """Returns the Python that added each standard name, and the Python that removed each."""
     added, removed = (
         {name: parse_version(release) for release, names in rows.items() for name in names}
         for rows in (_table().added, _table().removed)
@@ -56,5 +57,6 @@ def requirement_for(module: str) -> str | None:
 
 
 def distribution_of(module: str) -> str | None:
+    """Returns the name of the package that brings a well-known module."""
     requirement = requirement_for(module)
     return requirement and requirement.partition("<")[0]

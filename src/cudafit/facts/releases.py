@@ -25,11 +25,12 @@ class Release(Struct, frozen=True, forbid_unknown_fields=True):
     pythons: tuple[str, ...] = ()
 
     def has_wheel_for(self, python: str | None) -> bool:
+        """Whether the release has a wheel for this Python. True where either is not known."""
         return not (python and self.pythons) or python in self.pythons
 
 
 class Selection(Struct, frozen=True, forbid_unknown_fields=True):
-    """The fields are explained in catalogue.toml."""
+    """The wheels that the catalogue is to hold. The fields are explained in catalogue.toml."""
 
     pythons: tuple[str, ...]
     releases: tuple[str, ...]
@@ -37,19 +38,22 @@ class Selection(Struct, frozen=True, forbid_unknown_fields=True):
     stacks: tuple[str, ...] = ()
 
 
-class _Table(Struct, forbid_unknown_fields=True):
+class _ReleasesTable(Struct, forbid_unknown_fields=True):
     releases: dict[str, Release] = {}
 
 
 @cache
 def releases() -> tuple[Release, ...]:
-    return tuple(load_table("releases", _Table).releases.values())
+    return tuple(load_table("releases", _ReleasesTable).releases.values())
 
 
 def running_releases(
     framework: str, gpu: Capability, driver: Version, *, natively: bool = False
 ) -> list[Release]:
-    """The newest first. An empty driver rules out none."""
+    """Returns a framework's releases that run on this GPU and driver, the newest first.
+
+    An empty driver rules out none. `natively` leaves out those with only PTX for the GPU.
+    """
     found = [
         release
         for release in releases()
@@ -62,4 +66,5 @@ def running_releases(
 
 
 def selection() -> Selection:
+    """Returns what the shipped catalogue is to hold."""
     return load_table("catalogue", Selection)

@@ -40,7 +40,7 @@ class Route(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Signature(Struct, frozen=True, forbid_unknown_fields=True):
-    """docs/explain.md describes each field."""
+    """A message that `explain` recognises. docs/explain.md describes each field."""
 
     messages: tuple[str, ...] = ()
     words: tuple[str, ...] = ()
@@ -70,7 +70,7 @@ class Signature(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class AdviceRow(Struct, frozen=True, forbid_unknown_fields=True):
-    """The fields are explained in advice.toml."""
+    """A fix that `explain` may offer. The fields are explained in advice.toml."""
 
     summary: str = ""
     remove: tuple[str, ...] = ()
@@ -94,11 +94,15 @@ class AdviceRow(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class LibraryWheel(Struct, frozen=True, forbid_unknown_fields=True):
+    """The wheel that has one of NVIDIA's libraries, and the CUDA that it is for."""
+
     cuda: str
     wheel: str
 
 
 class Advice(Struct, frozen=True, forbid_unknown_fields=True):
+    """The contents of advice.toml."""
+
     fixes: dict[str, AdviceRow]
     libraries: dict[str, LibraryWheel]
     extensions: dict[str, str]
@@ -118,6 +122,7 @@ def advice_row(name: str) -> AdviceRow | None:
 
 @cache
 def wording_of(cause: Cause) -> CauseRow:
+    """Returns a cause's row, with the user's own wording laid over it."""
     try:
         row = convert(to_builtins(causes()[cause]) | advice().causes.get(cause, {}), CauseRow)
     except MsgspecError as error:
@@ -129,13 +134,15 @@ def wording_of(cause: Cause) -> CauseRow:
 
 @cache
 def signatures() -> dict[str, Signature]:
+    """Returns every signature by its name, those that are made from advisories too."""
     rows: dict[str, Signature] = {}
     for family in _FAMILIES:
         rows |= load_table(f"signatures-{family}", dict[str, Signature])
     for name, advisory in advisories().items():
         # They name no cause, since that depends on the versions: see explain/advisories.py.
         messages = tuple(re.sub(r"[{}]", "...", message) for message in advisory.messages)
-        rows |= {ADVISORY + name: Signature(messages)} if messages else {}
+        if messages:
+            rows[ADVISORY + name] = Signature(messages)
     for name, row in rows.items():
         if unknown := _dangling(row, rows):
             raise CudafitError(f"signature {name} refers to {unknown[0]}, which no table has")
@@ -143,6 +150,7 @@ def signatures() -> dict[str, Signature]:
 
 
 def _dangling(row: Signature, rows: dict[str, Signature]) -> list[str]:
+    """Returns the signatures, fixes and causes that a row names and no table has."""
     others = [*row.needs, *row.unless, *(route.to for route in row.routes)]
     return [
         *(name for name in others if name not in rows),

@@ -15,11 +15,13 @@ _PYTHONS = re.compile(r"python(3[0-9]*)t?(_d)?\.dll", re.IGNORECASE)
 
 
 class DllSupplier(Struct, frozen=True, forbid_unknown_fields=True):
+    """The packages that bring a DLL."""
+
     pip: str = ""
     conda: str = ""
 
 
-class _Table(Struct, forbid_unknown_fields=True):
+class _WindowsTable(Struct, forbid_unknown_fields=True):
     system: str
     driver: str
     visual_cpp: str
@@ -30,12 +32,13 @@ class _Table(Struct, forbid_unknown_fields=True):
 
 
 @cache
-def _table() -> _Table:
-    return load_table("windows", _Table)
+def _table() -> _WindowsTable:
+    return load_table("windows", _WindowsTable)
 
 
 @cache
 def _names(row: str) -> frozenset[str]:
+    """Returns the stems of the DLLs that a row of the table lists."""
     return frozenset(getattr(_table(), row).split())
 
 
@@ -54,26 +57,33 @@ def comes_with_windows(dll: str) -> bool:
 
 @cache
 def is_drivers(dll: str) -> bool:
+    """Whether a DLL comes with NVIDIA's driver."""
     return is_dll(dll) and _stem(dll) in _names("driver")
 
 
 @cache
 def is_visual_cpp(dll: str) -> bool:
+    """Whether a DLL is part of the Visual C++ runtime."""
     return is_dll(dll) and _stem(dll) in _names("visual_cpp")
 
 
 @cache
 def is_pythons(dll: str) -> bool:
+    """Whether a DLL is the interpreter's own, as python312.dll is."""
     return _PYTHONS.fullmatch(dll) is not None
 
 
 def python_of(dll: str) -> Version:
-    """(3, 12) for python312.dll. Empty for any other, and for python3.dll, which all have."""
+    """Returns (3, 12) for python312.dll.
+
+    Empty for any other, and for python3.dll, which all have.
+    """
     match = _PYTHONS.fullmatch(dll)
     return (3, int(match[1][1:])) if match and match[1][1:] else ()
 
 
 def toolset_with_new_mutex() -> Version:
+    """Returns the first MSVC toolset whose std::mutex crashes under an older C++ runtime."""
     return parse_version(_table().new_mutex)
 
 
@@ -82,11 +92,15 @@ def dll_supplier(dll: str) -> DllSupplier | None:
 
 
 def released_driver(cuda: Version) -> str | None:
+    """Returns the Windows driver that was released with this toolkit."""
     return _table().drivers.get(dotted(cuda[:2]))
 
 
 def floor_of(cuda: Version) -> str | None:
-    """A major version's first release may have come with an older driver than the floor."""
+    """Returns the oldest Windows driver that starts this CUDA runtime.
+
+    A major version's first release may have come with an older driver than the floor.
+    """
     is_first = cuda[1:2] in ((), (0,))
     own = released_driver((cuda[0], 0) if is_first else cuda)
     return own if is_first and own else _table().floors.get(str(cuda[0]), own)
