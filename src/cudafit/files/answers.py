@@ -19,7 +19,7 @@ _PACKAGE = Path(__file__).parent.parent
 _LIFETIME_SECONDS = 24 * 3600
 
 
-class _Entry(msgspec.Struct):
+class _KeptAnswer(msgspec.Struct):
     made: float
     stamps: Stamps
     answer: bytes
@@ -27,7 +27,7 @@ class _Entry(msgspec.Struct):
 
 def recall(question: str, shape: type[T]) -> T | None:
     """Returns the answer that was kept for a question, if nothing that it rests on has changed."""
-    entry = cache.get("answer", _key(question), _Entry)
+    entry = cache.get("answer", _key(question), _KeptAnswer)
     if entry and 0 <= time.time() - entry.made < _LIFETIME_SECONDS and entry.stamps.still_hold():
         return msgspec.msgpack.decode(entry.answer, type=shape)
     return None
@@ -38,7 +38,7 @@ def remember(question: str, answer: object, recorder: Recorder) -> None:
     if not cache.is_on() or _own_stamp() != _own_stamp_at_start() or not is_public(answer):
         return
     if stamps := recorder.stamps():
-        entry = _Entry(time.time(), stamps, msgspec.msgpack.encode(answer))
+        entry = _KeptAnswer(time.time(), stamps, msgspec.msgpack.encode(answer))
         cache.put("answer", _key(question), entry)
 
 

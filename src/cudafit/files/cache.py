@@ -42,6 +42,8 @@ _switched_off: list[None] = []
 
 
 class CacheEntry(NamedTuple):
+    """A file of the cache, with the time of its last use."""
+
     path: str
     kind: str
     size: int
@@ -58,7 +60,7 @@ def is_on() -> bool:
 
 @contextmanager
 def switched_off() -> Iterator[None]:
-    """For the whole process, since reading is spread over threads."""
+    """Turns the cache off for the block, in the whole process, since reading uses threads."""
     _switched_off.append(None)
     try:
         yield
@@ -67,7 +69,10 @@ def switched_off() -> Iterator[None]:
 
 
 def get(kind: str, key: str, shape: type[T]) -> T | None:
-    """`kind` is a lower-case word; `key` is any text that settles the value, and is not stored."""
+    """Returns the value that is stored under a key, or None.
+
+    `kind` is a lower-case word; `key` is any text that settles the value, and is not stored.
+    """
     if _switched_off:
         return None
     path = _path(kind, key)
@@ -87,7 +92,7 @@ def get(kind: str, key: str, shape: type[T]) -> T | None:
 
 
 def put(kind: str, key: str, value: object) -> None:
-    """`value` is anything that msgspec encodes."""
+    """Stores a value under a key, if it can. The value is anything that msgspec encodes."""
     if _switched_off:
         return
     try:
@@ -109,7 +114,7 @@ def put(kind: str, key: str, value: object) -> None:
 
 
 def remembered(kind: str, key: str | None, shape: type[T], make: Callable[[], T]) -> T:
-    """Get the value, or make and put it. With no key it is always made."""
+    """Returns the stored value, or makes and stores it. With no key it is always made."""
     if key is not None and (kept := get(kind, key, shape)) is not None:
         return kept
     value = make()
@@ -119,12 +124,14 @@ def remembered(kind: str, key: str | None, shape: type[T], make: Callable[[], T]
 
 
 def packed(data: bytes) -> bytes:
+    """Returns the data, compressed with zstd."""
     import zstandard
 
     return zstandard.compress(data)
 
 
 def unpacked(data: bytes) -> bytes:
+    """Returns the data decompressed, or as it is if it is not zstd's."""
     if not data.startswith(_ZSTD):
         return data
     import zstandard
@@ -133,7 +140,10 @@ def unpacked(data: bytes) -> bytes:
 
 
 def identity(status: os.stat_result) -> str | None:
-    """A key for a file's contents. None while it is so new that a change could go unseen."""
+    """Returns a key for a file's contents.
+
+    None while it is so new that a change could go unseen.
+    """
     # The change time cannot be set back, as the modification time is by tar and rsync.
     tick = 2.0 if status.st_ctime_ns % 1_000_000_000 == 0 else 0.02
     if abs(time.time() - status.st_ctime) < tick:
@@ -156,7 +166,7 @@ def entries() -> list[CacheEntry]:
 
 
 def clear() -> list[CacheEntry]:
-    """Remove cudafit's own files, and no other. Unlike the rest, this reports its failure."""
+    """Removes the cache's files and returns them. Unlike the rest, this raises if it fails."""
     removed = entries()
     for path in [*(entry.path for entry in removed), str(folder() / _ENTRIES / _GROWTH)]:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -165,12 +175,13 @@ def clear() -> list[CacheEntry]:
 
 
 def reader_version(kind: str) -> str:
-    """A digest of the code that makes and describes this kind, so that nobody has to raise it."""
+    """Returns a digest of the code that makes this kind of entry, to serve as its version."""
     return "".join(map(_digest, ("model", "formats", "files", *_MADE_IN.get(kind, ()))))
 
 
 @cache
 def _digest(layer: str) -> str:
+    """Returns a digest of the source of one of cudafit's packages."""
     sources = sorted((_PACKAGE / layer).glob("*.py*"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
 
@@ -185,7 +196,10 @@ def _checksum(path: str, data: bytes) -> bytes:
 
 
 def _note_growth(size: int) -> None:
-    """All runs add a byte to one file for each block that they write, so few need to list all."""
+    """Counts the bytes just written, and trims the cache each time that an eighth was added.
+
+    All runs add a byte to one file for each block that they write, so few need to list all.
+    """
     with open(folder() / _ENTRIES / _GROWTH, "ab", buffering=0) as ledger:
         ledger.write(bytes(size // _BLOCK + 1))
         if ledger.tell() * _BLOCK > MAX_BYTES // 8:
@@ -194,6 +208,7 @@ def _note_growth(size: int) -> None:
 
 
 def _trim(room: int) -> None:
+    """Removes the least recently used entries that do not fit in `room` bytes, and stale parts."""
     for entry in sorted(entries(), key=lambda entry: -entry.used):
         room -= entry.size + _BLOCK
         if room < 0 or (entry.kind == "unfinished" and time.time() - entry.used > _HOUR):

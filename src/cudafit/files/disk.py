@@ -31,6 +31,8 @@ def mapped(path: str | Path) -> Iterator[Buffer]:
 
 
 class DiskTree(Tree):
+    """The files below a folder of this machine. What is asked of it is recorded for the cache."""
+
     def __init__(self, root: str | Path = "/") -> None:
         super().__init__()
         self._prefix = os.fspath(root).rstrip("/\\")
@@ -41,9 +43,9 @@ class DiskTree(Tree):
     def around(cls, path: Path) -> tuple["DiskTree", str]:
         """Returns the whole file system that holds this path, and the path within it."""
         absolute = Path(os.path.abspath(path))
-        return cls(), tree_path(str(absolute)) if os.name == "nt" else "/" + "/".join(
-            absolute.parts[1:]
-        )
+        if os.name == "nt":
+            return cls(), tree_path(str(absolute))
+        return cls(), "/" + "/".join(absolute.parts[1:])
 
     def on_disk(self, path: str) -> str:
         """Returns a path of the tree as this machine's programs take it."""
@@ -161,4 +163,5 @@ def _is_executable(path: str) -> bool:
 
 
 def _unreadable(error: OSError) -> Binary:
+    """Returns the reading of a file that could not be opened."""
     return Binary(kind="damaged", problem=str(error.strerror))

@@ -21,12 +21,16 @@ OPAQUE = ".wh..wh..opq"
 
 
 class ArchiveSource(NamedTuple):
+    """The way back to an archive, for reading a member's bytes again."""
+
     reread: Callable[[], Generator[StreamedMember, None, None]]
     key: str | None = None
     """Settles the archive's contents, for the cache."""
 
 
 class Stored(NamedTuple):
+    """A file of a layered tree, with the archive that it came from."""
+
     member: Member
     origin: ArchiveSource | None = None
 
@@ -35,6 +39,8 @@ _PLAIN = Stored(Member(""))
 
 
 class LayeredTree(ListedTree[Stored]):
+    """Archives laid over one another. It keeps their binaries' readings and a few small files."""
+
     def __init__(self) -> None:
         super().__init__()
         self.origins: list[ArchiveSource] = []
@@ -69,7 +75,10 @@ class LayeredTree(ListedTree[Stored]):
         self.add(path, Stored(Member(path, packed=zstandard.compress(text))))
 
     def lay_layer(self, members: Collection[Member], origin: ArchiveSource) -> None:
-        """Whiteouts hide what the layers below hold, wherever they stand in their own."""
+        """Adds an image's layer, after removing what its whiteouts hide.
+
+        They hide only what the layers below hold, wherever they stand in their own.
+        """
         for member in filter(_is_whiteout, members):
             folder, name = split(rooted(member.name))
             hidden = [name.removeprefix(WHITEOUT)]
@@ -92,7 +101,7 @@ class LayeredTree(ListedTree[Stored]):
         return zstandard.decompress(packed) if packed else None
 
     def key(self, path: str) -> str | None:
-        """Settles a binary's contents, for the cache."""
+        """Returns the cache's key for a binary's contents."""
         member, origin = self._stored(path)
         return f"{origin.key} {member.name}" if origin and origin.key else None
 
@@ -120,7 +129,10 @@ class LayeredTree(ListedTree[Stored]):
         return self.member(path) or _PLAIN
 
     def _placed(self, name: str) -> str:
-        """A member below a link lands where the link leads, which is never above the root."""
+        """Returns the path at which a member lands.
+
+        One below a link lands where the link leads, which is never above the root.
+        """
         path = rooted(name)
         folder, _, last = path.rpartition("/")
         if self.kind(folder or "/") == "folder":

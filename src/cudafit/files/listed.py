@@ -18,11 +18,13 @@ class Symlink(str):
 
 
 def rooted(name: str) -> str:
-    """A member's name as a path of the tree. `..` stops at the root, as it does in a chroot."""
+    """Returns a member's name as a path of the tree. `..` stops at the root, as in a chroot."""
     return "/" + posixpath.normpath("/" + name).lstrip("/")
 
 
 class ListedTree(Tree, Generic[M]):
+    """A tree that is listed in memory, with a record of type `M` for each file."""
+
     def __init__(self) -> None:
         super().__init__()
         self._folders: dict[str, dict[str, M | Symlink | None]] = {"/": {}}
@@ -30,7 +32,7 @@ class ListedTree(Tree, Generic[M]):
         self._implied = 0
 
     def add(self, path: str, member: M | Symlink | None) -> None:
-        """Add a file, a link or (None) a folder, replacing whatever else was there."""
+        """Adds a file, a link or (None) a folder, replacing whatever else was there."""
         if path == "/":
             return
         parent, name = posixpath.split(path)
@@ -50,6 +52,7 @@ class ListedTree(Tree, Generic[M]):
             pending += [f"{folder}/{name}" for name, child in children.items() if child is None]
 
     def member(self, path: str) -> M | None:
+        """Returns a file's record. None for a folder, a link or nothing."""
         found = self._entry(path)
         return None if isinstance(found, Symlink) else found
 
@@ -66,11 +69,12 @@ class ListedTree(Tree, Generic[M]):
         return ((name, _kind(child)) for name, child in self._folders.get(folder, {}).items())
 
     def _entry(self, path: str) -> M | Symlink | None:
+        """Returns the file's record or the link that is at a path."""
         parent, _, name = path.rpartition("/")
         return self._folders.get(parent or "/", {}).get(name)
 
     def _folder(self, path: str) -> dict[str, M | Symlink | None]:
-        """Archives need not list the folders above a file."""
+        """Returns a folder's children, adding it and those above it if the archive lists none."""
         missing = []
         above = path
         while above not in self._folders:
@@ -87,4 +91,6 @@ class ListedTree(Tree, Generic[M]):
 
 
 def _kind(child: object) -> FileKind:
-    return "folder" if child is None else "link" if isinstance(child, Symlink) else "file"
+    if child is None:
+        return "folder"
+    return "link" if isinstance(child, Symlink) else "file"

@@ -9,7 +9,7 @@ _LOCKFILE_FAIL_AT_ONCE, _LOCKFILE_EXCLUSIVE = 1, 2
 
 
 def hold(path: Path, *, shared: bool = False, wait: bool = True) -> IO[bytes]:
-    """Lock a file, which is made if need be, until the result is closed.
+    """Locks a file, which is made if need be, until the result is closed.
 
     Without `wait`, raises BlockingIOError unless the lock is known to be this caller's alone.
     """
@@ -28,7 +28,7 @@ def hold(path: Path, *, shared: bool = False, wait: bool = True) -> IO[bytes]:
 
 
 def _lock(file: IO[bytes], shared: bool, wait: bool) -> bool:
-    """False too where the system or the file system has no locks."""
+    """Takes the lock, and returns whether it did. False too where the file system has no locks."""
     if sys.platform == "win32":
         import ctypes
         import msvcrt
@@ -36,7 +36,9 @@ def _lock(file: IO[bytes], shared: bool, wait: bool) -> bool:
         # A byte far past the end, since a locked one could not be read.
         place = (ctypes.c_uint64 * 4)(0, 0, 1 << 40, 0)
         handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
-        flags = (0 if shared else _LOCKFILE_EXCLUSIVE) | (0 if wait else _LOCKFILE_FAIL_AT_ONCE)
+        flags = 0 if shared else _LOCKFILE_EXCLUSIVE
+        if not wait:
+            flags |= _LOCKFILE_FAIL_AT_ONCE
         return bool(ctypes.WinDLL("kernel32").LockFileEx(handle, flags, 0, 1, 0, place))
     import fcntl
 

@@ -50,6 +50,8 @@ class StreamedMember(NamedTuple):
 
 
 class Member(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """What is kept of an archive's member once the stream has gone by."""
+
     name: str
     kind: MemberKind = "file"
     target: str = ""
@@ -62,6 +64,10 @@ class Member(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False)
 def read_members(
     passing: Iterable[StreamedMember], *, linker_inputs: bool = True
 ) -> Iterator[Member]:
+    """Yields what is kept of each member: a binary's reading, a small text, or only its name.
+
+    Without `linker_inputs`, object files and static libraries are not read.
+    """
     compressor = zstandard.ZstdCompressor(level=1)
     kept = 0
     for count, (name, kind, target, size, chunks, _, _) in enumerate(passing, 1):
@@ -74,7 +80,9 @@ def read_members(
             raise DamagedError(f"its names and metadata pass the limit of {_MAX_KEPT >> 20} MiB")
         if kind != "file":
             yield Member(name, kind, target)
-        elif (text := _text(f"/{name}", size, chunks, kept < _ROOM_FOR_SOURCES)) is not None:
+        elif (
+            text := _text_to_keep(f"/{name}", size, chunks, kept < _ROOM_FOR_SOURCES)
+        ) is not None:
             # The compressor's result sits in an allocation as large as its input.
             packed = bytes(memoryview(compressor.compress(text)))
             kept += len(packed)
@@ -87,8 +95,11 @@ def read_members(
             yield Member(name)
 
 
-def _text(path: str, size: int, chunks: Iterable[bytes], has_room: bool) -> bytes | None:
-    """Python source tells what an import loads. Past its room, only the most telling is kept."""
+def _text_to_keep(path: str, size: int, chunks: Iterable[bytes], has_room: bool) -> bytes | None:
+    """Returns a member's bytes if it describes packages, or is Python source worth keeping.
+
+    The source tells what an import loads. Past its room, only the most telling is kept.
+    """
     if size <= MAX_TEXT and (path.endswith(_ALWAYS_KEPT_SOURCES) or _DESCRIBES.search(path)):
         return b"".join(chunks)
     if not path.endswith(".py") or size > _LARGEST_SOURCE or _SOURCE_OF_TESTS.search(path):
@@ -98,6 +109,7 @@ def _text(path: str, size: int, chunks: Iterable[bytes], has_room: bool) -> byte
 
 
 def _binary(name: str, size: int, chunks: Iterator[bytes]) -> Binary | None:
+    """Returns a member's reading, or None if it is no binary."""
     if not may_be_binary(name) or name.startswith(".wh."):
         return None
     first = next(chunks, b"")

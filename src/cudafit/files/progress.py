@@ -17,4 +17,5 @@ display: ContextVar[Display] = ContextVar("display", default=_silent)
 
 
 def reading(label: str, total_bytes: int | None) -> AbstractContextManager[Advance]:
+    """Shows a progress bar, if a display is set. The block gets a function that adds bytes."""
     return display.get()(label, total_bytes)

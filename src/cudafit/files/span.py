@@ -21,6 +21,7 @@ class Span:
         self._position = 0
 
     def part(self, start: int = 0, size: int | None = None) -> "Span":
+        """Returns a range of this range, with a position of its own."""
         part = copy(self)
         part._start, part._position = self._start + start, 0
         part.size = self.size - start if size is None else size
@@ -46,6 +47,8 @@ class Span:
 
 
 class _Closing:
+    """An open file and its lock. The file is closed when this is collected."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
         self.lock = threading.Lock()
@@ -55,11 +58,12 @@ class _Closing:
 
 
 def span_of(path: str | Path) -> Span:
+    """Opens a file, and returns the span of all of it."""
     return Span(open(path, "rb"))
 
 
 def span_aside(chunks: Iterable[bytes]) -> Span:
-    """In a nameless temporary file."""
+    """Writes the chunks to a nameless temporary file, and returns its span."""
     span = Span(file := tempfile.TemporaryFile())  # noqa: SIM115
     write_aside(file, chunks)
     span.size = file.tell()

@@ -20,13 +20,17 @@ _EXPANSION_IS_FREE_UP_TO = 256 << 20
 
 
 def refuse_bombs(packed: int, unpacked: int) -> None:
+    """Raises DamagedError if an archive expands further than real software does."""
     if unpacked > _EXPANSION_IS_FREE_UP_TO + _MAX_EXPANSION * packed:
         raise DamagedError(f"it expands more than {_MAX_EXPANSION} times, which is past the limit")
 
 
 @contextmanager
 def spooled(chunks: Iterable[bytes], size: int) -> Iterator[Buffer]:
-    """An ELF file's index is at its end, so it is held whole: in a nameless file if large."""
+    """Yields a member's chunks as one buffer: in memory or, if it is large, in a nameless file.
+
+    An ELF file's index is at its end, so it must be held whole.
+    """
     if size > MAX_MEMBER:
         raise DamagedError(f"a member is larger than the limit of {MAX_MEMBER >> 30} GiB")
     if size <= _IN_MEMORY:
@@ -39,7 +43,7 @@ def spooled(chunks: Iterable[bytes], size: int) -> Iterator[Buffer]:
 
 
 def write_aside(file: IO[bytes], chunks: Iterable[bytes], size: int | None = None) -> None:
-    """Fill a temporary file, and say what to do if there is no room for it."""
+    """Fills a temporary file, and says what to do if there is no room for it."""
     for chunk in chunks:
         try:
             file.write(chunk)

@@ -45,6 +45,8 @@ def _corrupt(what: str) -> DamagedError:
 
 
 class SquashFs:
+    """A reader of one SquashFS file system."""
+
     def __init__(self, read_at: ReadAt, size: int) -> None:
         self._read_at = read_at
         self._size = size
@@ -62,6 +64,7 @@ class SquashFs:
         self._fragment = lru_cache(32)(self._read_fragment)
 
     def passing(self) -> Generator[StreamedMember, None, None]:
+        """Yields every folder, file and link, each folder before what it holds."""
         seen: dict[int, str] = {}
         pending = [("", self._root)]
         while pending:
@@ -87,6 +90,7 @@ class SquashFs:
                 yield StreamedMember(name, "link", target.decode(errors="surrogateescape"))
 
     def _children(self, inode: "_Cursor", is_extended: bool) -> Iterator[tuple[str, int]]:
+        """Yields the name of each entry of a folder, and the reference to its inode."""
         if is_extended:
             size, block, offset = inode.take("<4xII6xH")
         else:
@@ -103,6 +107,7 @@ class SquashFs:
                 yield name, start << 16 | within
 
     def _file(self, name: str, inode: "_Cursor", is_extended: bool) -> StreamedMember:
+        """Returns the member for a file's inode. Its blocks are read on demand."""
         if is_extended:
             start, size, fragment, offset = inode.take("<QQ12xII4x")
         else:
@@ -114,25 +119,27 @@ class SquashFs:
                 (word,) = inode.take("<I")
                 wanted = min(left, self._block)
                 self._count(wanted)
-                yield _whole(self._data(position, word) if word else bytes(wanted), wanted)
+                yield _of_size(self._data(position, word) if word else bytes(wanted), wanted)
                 position += word % _STORED_DATA
                 left -= wanted
             if left:
-                yield _whole(self._fragment(fragment)[offset : offset + left], left)
+                yield _of_size(self._fragment(fragment)[offset : offset + left], left)
 
         return StreamedMember(name, "file", "", size, chunks())
 
     def _read_fragment(self, index: int) -> bytes:
+        """Returns a block that holds the tails of several files."""
         block, row = divmod(index, _FRAGMENTS_PER_BLOCK)
         table = int.from_bytes(self._read(self._fragments + 8 * block, 8), "little")
         return self._data(*_Cursor(self, table, 16 * row).take("<QI"))
 
     def _data(self, position: int, word: int) -> bytes:
+        """Returns a data block, unpacked. `word` holds its size, and whether it is compressed."""
         data = self._read(position, word % _STORED_DATA)
         return data if word & _STORED_DATA else self._unpack(data, self._block)
 
     def _metadata(self, position: int) -> tuple[bytes, int]:
-        """A block, and where the next one starts."""
+        """Returns a metadata block, unpacked, and where the next one starts."""
         word = int.from_bytes(self._read(position, 2), "little")
         data = self._read(position + 2, word % _STORED_METADATA)
         plain = data if word & _STORED_METADATA else self._unpack(data, _METADATA)
@@ -147,16 +154,18 @@ class SquashFs:
             raise _corrupt(str(error)) from None
 
     def _count(self, size: int) -> None:
+        """Adds to the bytes unpacked so far, and raises if they pass the limit."""
         self._unpacked += size
         refuse_bombs(self._size, self._unpacked)
 
     def _read(self, position: int, size: int) -> bytes:
         if position + size > self._size:
             raise _corrupt("a part lies past the end")
-        return _whole(self._read_at(position, size), size)
+        return _of_size(self._read_at(position, size), size)
 
 
-def _whole(data: bytes, size: int) -> bytes:
+def _of_size(data: bytes, size: int) -> bytes:
+    """Returns the data, or raises if it has another size."""
     if len(data) != size:
         raise _corrupt("a block has the wrong size")
     return data
@@ -172,6 +181,7 @@ class _Cursor:
         self.taken = 0
 
     def take(self, layout: str) -> tuple[int, ...]:
+        """Reads the next bytes as the fields of a `struct` layout."""
         return struct.unpack(layout, self.read(struct.calcsize(layout)))
 
     def read(self, size: int) -> bytes:

@@ -25,8 +25,8 @@ _DAY = 24 * 3600
 
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """An empty, private folder in `parent`, or else among the temporary files."""
-    with _aside(parent or Path(tempfile.gettempdir())) as aside:
+    """Yields an empty, private folder in `parent`, or else among the temporary files."""
+    with _locked_folder(parent or Path(tempfile.gettempdir())) as aside:
         (aside / _NEW).mkdir()
         yield aside / _NEW
 
@@ -39,7 +39,7 @@ def staged(place: Path) -> Iterator[Path]:
     """
     place = place.absolute()
     # Folders above it are made last, so that a failure leaves none behind.
-    with _aside(next(above for above in place.parents if above.exists())) as aside:
+    with _locked_folder(next(above for above in place.parents if above.exists())) as aside:
         new = aside / _NEW
         yield new
         place.parent.mkdir(parents=True, exist_ok=True)
@@ -50,6 +50,7 @@ def staged(place: Path) -> Iterator[Path]:
 
 
 def write_file(place: Path, data: bytes) -> None:
+    """Writes a file so that it appears whole, or not at all."""
     with staged(place) as new:
         new.write_bytes(data)
 
@@ -70,6 +71,7 @@ def staged_into(folder: Path) -> Iterator[Path]:
 
 
 def _moves(new: Path, folder: Path) -> Iterator[tuple[Path, Path]]:
+    """Yields the renames that merge `new` into `folder`. Raises if something is in the way."""
     for source in sorted(new.iterdir()):
         place = folder / source.name
         if _is_folder(source) and _is_folder(place):
@@ -81,13 +83,13 @@ def _moves(new: Path, folder: Path) -> Iterator[tuple[Path, Path]]:
 
 
 def discard(folder: Path) -> None:
-    """Remove a folder, so that no half of it is ever found under its name."""
+    """Removes a folder, so that no half of it is ever found under its name."""
     with scratch_folder(folder.parent) as scratch:
         folder.rename(scratch / folder.name)
 
 
 def sweep(parent: Path) -> None:
-    """Remove what killed runs left in a folder, and put back what they had moved away."""
+    """Removes what killed runs left in a folder, and puts back what they had moved away."""
     for aside in parent.glob(f"{ASIDE}*"):
         with suppress(OSError):
             status, lock = aside.lstat(), aside / _LOCK
@@ -97,14 +99,15 @@ def sweep(parent: Path) -> None:
             if lock.exists() and lock.stat().st_size:
                 with hold(lock, wait=False):
                     _clear(aside)
-                _finish(aside)
+                _remove_if_empty(aside)
             elif time.time() - status.st_mtime > _DAY:  # else its run may be about to lock it
                 _clear(aside)
-                _finish(aside)
+                _remove_if_empty(aside)
 
 
 @contextmanager
-def _aside(parent: Path) -> Iterator[Path]:
+def _locked_folder(parent: Path) -> Iterator[Path]:
+    """Yields a new, locked folder in `parent`, and removes it after the block."""
     sweep(parent)
     aside = Path(tempfile.mkdtemp(prefix=ASIDE, dir=parent))
     with hold(aside / _LOCK) as lock:
@@ -120,10 +123,11 @@ def _aside(parent: Path) -> Iterator[Path]:
                     raise
                 finally:
                     lock.close()
-                    _finish(aside)
+                    _remove_if_empty(aside)
 
 
 def _clear(aside: Path) -> None:
+    """Empties a scratch folder but for its lock, after putting back what a swap had moved away."""
     if os.path.lexists(aside / _OLD) and os.path.lexists(aside / _NEW):
         # The swap was cut short, so this is the only copy.
         place = Path(os.fsdecode((aside / _PLACE).read_bytes()))
@@ -134,15 +138,18 @@ def _clear(aside: Path) -> None:
         remove(aside / name)
 
 
-def _finish(aside: Path) -> None:
-    """The lock goes last, since it is what lets a later run sweep the rest."""
+def _remove_if_empty(aside: Path) -> None:
+    """Removes a scratch folder that holds only its lock.
+
+    The lock goes last, since it is what lets a later run sweep the rest.
+    """
     if set(os.listdir(aside)) <= {_LOCK}:
         (aside / _LOCK).unlink(missing_ok=True)
         aside.rmdir()
 
 
 def remove(path: Path) -> None:
-    """Whatever is there, read-only folders too. Only for what cudafit made, or has set aside."""
+    """Removes whatever is there, read-only folders too. Only for what cudafit made or set aside."""
     if not _is_folder(path):
         path.unlink(missing_ok=True)
         return
@@ -156,4 +163,5 @@ def remove(path: Path) -> None:
 
 
 def _is_folder(path: Path) -> bool:
+    """Whether a path is a folder, and not a link to one."""
     return path.is_dir() and not path.is_symlink()

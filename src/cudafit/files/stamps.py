@@ -19,6 +19,8 @@ _recorders: list["Recorder"] = []
 
 
 class Stamps(Struct, frozen=True):
+    """The state of every path and program that an answer rests on."""
+
     kinds: dict[str, str]
     contents: dict[str, str]
     programs: list[tuple[tuple[str, ...], str, bool]]
@@ -64,6 +66,7 @@ class Recorder:
 
 @contextmanager
 def recording() -> Iterator[Recorder]:
+    """Yields a recorder that collects what is consulted during the block."""
     _recorders.append(recorder := Recorder())
     try:
         yield recorder

@@ -57,6 +57,8 @@ class Watched(io.RawIOBase):
 
 
 class _Unpacked:
+    """A decompressed stream that raises DamagedError if it is corrupt, or expands too far."""
+
     def __init__(self, stream: Readable, packed_size: int) -> None:
         self._stream = stream
         self._packed_size = packed_size
@@ -74,7 +76,10 @@ class _Unpacked:
 
 @contextmanager
 def decompressed(stream: Readable, size: int, advance: Advance) -> Iterator[Readable]:
-    """The next `size` bytes, unpacked. They are read to their end, where the checksum is."""
+    """Yields a stream of the next `size` bytes, unpacked.
+
+    After the block they are read to their end, where the checksum is.
+    """
     packed = io.BufferedReader(Watched(stream, size, lambda data: advance(len(data))), CHUNK)
     head = packed.peek(8)
     opener = next((_OPENERS[magic] for magic in _OPENERS if head.startswith(magic)), None)

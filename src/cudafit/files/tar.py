@@ -24,13 +24,18 @@ _KINDS: dict[bytes, MemberKind] = {
 
 
 class TarTree(LayeredTree):
+    """A tree of the members of tar streams."""
+
     def read(self, opener: TarOpener) -> None:
-        """Add a stream's members, over whatever is here."""
+        """Adds a stream's members, over whatever is here."""
         self.lay(read_members(passing(opener)), ArchiveSource(partial(passing, opener)))
 
 
-class _Header(tarfile.TarInfo):
-    """tarfile takes a bad or missing header for the end of the archive, and trusts sizes."""
+class _StrictTarInfo(tarfile.TarInfo):
+    """A tar header that raises DamagedError where it is corrupt.
+
+    tarfile takes a bad or missing header for the end of the archive, and trusts sizes.
+    """
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
@@ -49,6 +54,7 @@ class _Header(tarfile.TarInfo):
 
 
 def passing(opener: TarOpener) -> Generator[StreamedMember, None, None]:
+    """Yields the members of a tar stream, in order."""
     with opener() as stream:
         for member, tar in headers(_Forward(stream)):
             described = (member.name, kind_of(member), member.linkname, member.size)
@@ -56,7 +62,8 @@ def passing(opener: TarOpener) -> Generator[StreamedMember, None, None]:
 
 
 def headers(file: Any) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:
-    with _as_damage(), tarfile.open(fileobj=file, mode="r:", tarinfo=_Header) as tar:
+    """Yields each header of an uncompressed tar file, with the archive at that member's data."""
+    with _as_damage(), tarfile.open(fileobj=file, mode="r:", tarinfo=_StrictTarInfo) as tar:
         while member := tar.next():
             if member.size < 0 or member.issparse():
                 raise DamagedError(f"{member.name} is sparse, or has an impossible size")
@@ -81,6 +88,7 @@ def _chunks(tar: tarfile.TarFile, member: tarfile.TarInfo) -> Iterator[bytes]:
 
 @contextmanager
 def _as_damage() -> Iterator[None]:
+    """Turns tarfile's errors in the block into DamagedError."""
     try:
         yield
     except (tarfile.TarError, RecursionError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""The interface. Paths are absolute and POSIX, counted from the tree's own root."""
+"""`Tree`, the interface to files. Paths are absolute and POSIX, counted from its own root."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
@@ -17,7 +17,11 @@ _MAX_LINKS = 40  # as in Linux
 
 
 class Tree(ABC):
-    """Every method but `resolve`, `text` and `names` takes a path with no link above its end."""
+    """Files, folders and links, on a disk or in an archive.
+
+    `resolve`, `is_folder`, `names`, `data` and `text` follow links. Every other method takes a path
+    with no link above its end.
+    """
 
     def __init__(self) -> None:
         self._resolved: dict[str, str | None] = {}
@@ -33,23 +37,28 @@ class Tree(ABC):
 
     @abstractmethod
     def binaries(self, paths: Collection[str]) -> dict[str, Binary]:
-        """Read those of these files that are binaries."""
+        """Returns the readings of those of these files that are binaries."""
 
     @abstractmethod
     def small_file(self, path: str) -> bytes | None:
-        """None for a file that is larger than MAX_TEXT, or that this tree did not keep."""
+        """Returns a file's bytes.
+
+        None if it is larger than MAX_TEXT, or the tree did not keep it.
+        """
 
     @abstractmethod
-    def contents(self, path: str) -> AbstractContextManager[Buffer]: ...
+    def contents(self, path: str) -> AbstractContextManager[Buffer]:
+        """Opens a file of any size as a buffer."""
 
     def size(self, path: str) -> int | None:
-        """None where the tree does not keep sizes."""
+        """Returns a file's size. None where the tree does not keep sizes."""
         return None
 
     def binary(self, path: str) -> Binary | None:
         return self.binaries([path]).get(path)
 
     def kernel_names(self, path: str, groups: Collection[CodeGroup]) -> list[str]:
+        """Returns the names of a file's kernels in these groups; only a sample if it is damaged."""
         try:
             with self.contents(path) as buffer:
                 return read_kernel_names(buffer, groups)
@@ -57,7 +66,7 @@ class Tree(ABC):
             return [name for group in groups for name in group.sample]
 
     def resolve(self, path: str) -> str | None:
-        """Follow links, never above the root. None if nothing is there, or links loop."""
+        """Returns the real path, never above the root. None if nothing is there, or links loop."""
         if path not in self._resolved:
             self._resolved[path] = self._follow(path)
         return self._resolved[path]
@@ -67,21 +76,24 @@ class Tree(ABC):
         return real is not None and self.kind(real) == "folder"
 
     def names(self, folder: str) -> list[str]:
+        """Returns the sorted names in a folder. Empty for what is no folder."""
         real = self.resolve(folder)
         if real is None or self.kind(real) != "folder":
             return []
         return sorted(name for name, _ in self.children(real))
 
     def data(self, path: str) -> bytes | None:
+        """Returns the bytes of the small file that a path leads to."""
         real = self.resolve(path)
         return self.small_file(real) if real and self.kind(real) == "file" else None
 
     def text(self, path: str) -> str | None:
+        """Returns the text of the small file that a path leads to."""
         data = self.data(path)
         return None if data is None else data.decode("utf-8-sig", "replace")
 
     def walk(self, folder: str, skip: Collection[str] = ()) -> Iterator[tuple[str, FileKind]]:
-        """Every file and link below a folder. Links are not followed."""
+        """Yields every file and link below a folder, less the folders that `skip` names."""
         pending = [folder]
         while pending:
             parent = pending.pop()
@@ -93,6 +105,7 @@ class Tree(ABC):
                     pending.append(prefix + name)
 
     def _follow(self, path: str) -> str | None:
+        """Does the work of `resolve`, without its cache."""
         done: list[str] = []
         pending = path.split("/")[::-1]
         links = 0

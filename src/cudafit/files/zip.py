@@ -32,6 +32,8 @@ _SNIFF_PACKED = 1024
 
 
 class ZipTree(ListedTree[zipfile.ZipInfo]):
+    """The members of a zip archive. Its directory is checked as it is opened."""
+
     def __init__(self, label: str, opener: ZipOpener) -> None:
         super().__init__()
         self.watch: Callable[[str, Binary, Buffer], None] | None = None
@@ -79,6 +81,7 @@ class ZipTree(ListedTree[zipfile.ZipInfo]):
             yield b
 
     def _read_all(self, members: dict[str, zipfile.ZipInfo]) -> None:
+        """Reads these members in several threads, and keeps their readings."""
         # The largest first, so that no thread is left alone with it at the end.
         order = sorted(members, key=lambda path: -members[path].file_size)
         total = sum(member.compress_size for member in members.values())
@@ -91,6 +94,7 @@ class ZipTree(ListedTree[zipfile.ZipInfo]):
             pool.shutdown(cancel_futures=True)
 
     def _read(self, path: str, member: zipfile.ZipInfo, advance: Advance) -> Binary | None:
+        """Returns a member's reading, or None if its first bytes show that it is no binary."""
         name = basename(path)
         try:
             with self._open() as file:
@@ -110,7 +114,10 @@ class ZipTree(ListedTree[zipfile.ZipInfo]):
 def _inflate(
     file: IO[bytes], member: zipfile.ZipInfo, advance: Advance = lambda _: None, step: int = CHUNK
 ) -> Iterator[bytes]:
-    """zipfile would do this with zlib, at a third of the speed."""
+    """Yields a member's bytes in chunks, and then checks its size and its CRC.
+
+    zipfile would do this with zlib, at a third of the speed.
+    """
     size = checksum = 0
     for chunk in _unpacked(_packed(file, member, advance, step), member, step):
         size += len(chunk)
@@ -125,6 +132,7 @@ def _inflate(
 def _packed(
     file: IO[bytes], member: zipfile.ZipInfo, advance: Advance, step: int
 ) -> Iterator[bytes]:
+    """Yields a member's compressed bytes, after checking its local header."""
     file.seek(member.header_offset)
     header = file.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size)
     magic, name_size, extra_size = _LOCAL_HEADER.unpack(header)
@@ -142,6 +150,7 @@ def _packed(
 
 
 def _unpacked(chunks: Iterator[bytes], member: zipfile.ZipInfo, step: int) -> Iterator[bytes]:
+    """Yields the chunks inflated, or as they are for a stored member."""
     method = member.compress_type
     if member.flag_bits & _ENCRYPTED or method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise DamagedError(f"{basename(member.filename)} is encrypted, or not packed by deflate")
@@ -152,11 +161,11 @@ def _unpacked(chunks: Iterator[bytes], member: zipfile.ZipInfo, step: int) -> It
     try:
         while not inflater.eof:
             # A full chunk of output leaves open whether more is held back. There may be none.
-            is_hungry = inflater.needs_input
-            packed = next(chunks, b"") if is_hungry else b""
+            needs_input = inflater.needs_input
+            packed = next(chunks, b"") if needs_input else b""
             if plain := inflater.decompress(packed, step):
                 yield plain
-            elif not packed and (is_hungry or not inflater.needs_input):
+            elif not packed and (needs_input or not inflater.needs_input):
                 return
     except INFLATE_ERROR:
         raise DamagedError(f"corrupt: {basename(member.filename)} does not inflate") from None

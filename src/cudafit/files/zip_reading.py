@@ -43,6 +43,8 @@ class Reading(Struct, frozen=True, kw_only=True):
 
 
 class Archive(NamedTuple):
+    """An archive's reading, with the means to get what the reading leaves out."""
+
     reading: Reading
     key: str | None
     """Under which what is read from it later may be cached."""
@@ -54,6 +56,7 @@ class Archive(NamedTuple):
 
 
 def is_description(path: str) -> bool:
+    """Whether a path is a wheel's METADATA, RECORD or WHEEL file."""
     return _DESCRIPTION.fullmatch(path) is not None
 
 
@@ -63,22 +66,27 @@ def is_source(path: str) -> bool:
 
 
 def read_sources(tree: ZipTree) -> PythonFiles:
+    """Returns the archive's Python files, each compressed."""
     texts = ((path, tree.small_file(path)) for path, _ in tree.walk("/") if is_source(path))
     return {path: cache.packed(text) for path, text in texts if text is not None}
 
 
 def is_candidate(path: str) -> bool:
+    """Whether a member may be a binary, by its path alone."""
     return may_be_binary(basename(path)) and "/__pycache__/" not in path and "/.git/" not in path
 
 
 def read_zip(tree: ZipTree, *, with_kernels: bool) -> Reading:
-    """Kernel names take a while to list, which pays only if the archive is costly to reopen."""
+    """Returns the reading of an archive's binaries and metadata.
+
+    Kernel names take a while to list, which pays only if the archive is costly to reopen.
+    """
     kernels: dict[str, bytes] = {}
 
     def note_kernels(path: str, binary: Binary, buffer: Buffer) -> None:
         groups = binary.judged_code
         slow = max(_SLOW_TO_NAME, sum(group.size for group in groups) // 2)
-        if names := [(g.entries, _names(buffer, g)) for g in groups if g.size <= slow]:
+        if names := [(g.entries, _kernel_names(buffer, g)) for g in groups if g.size <= slow]:
             kernels[path] = cache.packed(msgspec.msgpack.encode(names))
 
     files = sorted(path for path, _ in tree.walk("/"))
@@ -94,7 +102,8 @@ def read_zip(tree: ZipTree, *, with_kernels: bool) -> Reading:
     )
 
 
-def _names(buffer: Buffer, group: CodeGroup) -> list[str]:
+def _kernel_names(buffer: Buffer, group: CodeGroup) -> list[str]:
+    """Returns the names of a group's kernels; only its sample if the code is damaged."""
     try:
         return read_kernel_names(buffer, [group])
     except DamagedError:
@@ -104,12 +113,12 @@ def _names(buffer: Buffer, group: CodeGroup) -> list[str]:
             buffer.madvise(mmap.MADV_DONTNEED)  # or all that was touched stays resident
 
 
-class _Member(NamedTuple):
+class _ArchiveFile(NamedTuple):
     archive: Archive
     path: str
 
 
-class WheelTree(ListedTree[_Member]):
+class WheelTree(ListedTree[_ArchiveFile]):
     """Archives unpacked over one another. Where two hold one path, the later wins."""
 
     def __init__(self) -> None:
@@ -122,12 +131,15 @@ class WheelTree(ListedTree[_Member]):
         return self.sizes.get(path)
 
     def lay(self, archive: Archive, place: Callable[[str], str] = str) -> list[str]:
-        """`place` gives each file's name here from its name there. Returns its binaries' paths."""
+        """Adds an archive's files, and returns the paths of its binaries.
+
+        `place` gives each file's name here from its name there.
+        """
         self.archives.append(archive)
         binaries = []
         for path in archive.reading.files:
             placed = "/" + place(path[1:])
-            self.add(placed, _Member(archive, path))
+            self.add(placed, _ArchiveFile(archive, path))
             if path in archive.reading.binaries:
                 binaries.append(placed)
         return binaries
