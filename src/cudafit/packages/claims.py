@@ -16,6 +16,8 @@ _LEAST_PROGRAM = 12_000  # bytes; smaller files without a suffix are mostly scri
 
 
 class Claim(NamedTuple):
+    """A package's record that it installed a file."""
+
     package: Distribution
     path: str
     sha256: str
@@ -24,7 +26,7 @@ class Claim(NamedTuple):
 
 
 def settle_claims(tree: Tree, claims: Iterable[Claim]) -> None:
-    """Leave each binary with one package, and tell the others that theirs was overwritten."""
+    """Leaves each binary with one package, and tells the others that it is overwritten or gone."""
     by_path: dict[str, list[Claim]] = {}
     for claim in claims:
         by_path.setdefault(claim.path, []).append(claim)
@@ -43,12 +45,15 @@ def settle_claims(tree: Tree, claims: Iterable[Claim]) -> None:
 
 
 def forget_losses(package: Distribution) -> None:
-    """For a package whose RECORD does not say what should be there."""
+    """Drops the notes of missing files, for a package whose RECORD cannot be relied on."""
     package.overwritten = [lost for lost in package.overwritten if lost.by]
 
 
 def _is_lost(tree: Tree, path: str, recorded_size: int) -> bool:
-    """Any other change of size may be strip's, patchelf's or conda's. A cut library is damaged."""
+    """Whether a recorded library or program is gone, or a program is empty.
+
+    Any other change of size may be strip's, patchelf's or conda's. A cut library is damaged.
+    """
     name = basename(path)
     if _NAMED_AS_CODE.search(name):
         return tree.kind(path) is None
@@ -58,7 +63,10 @@ def _is_lost(tree: Tree, path: str, recorded_size: int) -> bool:
 
 
 def _winner(tree: Tree, path: str, claims: list[Claim]) -> Claim:
-    """Sizes nearly always tell, and spare hashing half a gigabyte."""
+    """Returns the claim that the file on disk matches, or else the last.
+
+    Sizes nearly always tell, and spare hashing half a gigabyte.
+    """
     size = tree.size(path)
     fitting = [claim for claim in claims if size is None or claim.size in (size, None)]
     if len(fitting) > 1 and size is not None:

@@ -17,8 +17,8 @@ from cudafit.model.binary import Binary
 from cudafit.model.errors import DamagedError
 from cudafit.model.text import normalised
 from cudafit.packages.claims import Claim, forget_losses, settle_claims
-from cudafit.packages.distributions import find_distributions, recorded
-from cudafit.packages.native import can_run, choose_starts, on_gpu, programs_of
+from cudafit.packages.distributions import find_distributions, recorded_claims
+from cudafit.packages.native import can_run, choose_starts, cuda_users, programs_of
 from cudafit.packages.site import (
     Distribution,
     Priority,
@@ -34,7 +34,9 @@ _NAME = re.compile(r"(?:.*::)?([\w.-]+)")
 _SYSTEMS = {"win": "win", "osx": "macosx"}
 
 
-class _Path(Struct, gc=False):
+class _PathRow(Struct, gc=False):
+    """A file's row in a conda record."""
+
     path: str = field(name="_path")
     path_type: str = "hardlink"
     sha256: str | None = None
@@ -44,17 +46,26 @@ class _Path(Struct, gc=False):
 
     @property
     def installed_hash(self) -> str:
-        """Installing writes the prefix into some files, and a link has its target's hash."""
+        """The SHA-256 of the file as it was installed; empty if that is not known.
+
+        Installing writes the prefix into some files, and a link has its target's hash.
+        """
         if self.path_type == "softlink":
             return ""
-        return self.sha256_in_prefix or ("" if self.prefix_placeholder else self.sha256 or "")
+        if self.sha256_in_prefix:
+            return self.sha256_in_prefix
+        if self.prefix_placeholder:
+            return ""
+        return self.sha256 or ""
 
 
 class _Paths(Struct):
-    paths: list[_Path] = []
+    paths: list[_PathRow] = []
 
 
 class _Record(Struct):
+    """A package's JSON in conda-meta, or its info/index.json."""
+
     name: str
     version: str = ""
     subdir: str | None = None
@@ -63,6 +74,7 @@ class _Record(Struct):
     paths_data: _Paths | None = None
 
     def package(self, folder: str) -> Distribution:
+        """Returns the package that the record describes, as yet without its files."""
         names = map(spec_name, self.depends)
         package = Distribution(
             self.name, folder, self.version, "conda", tuple(dict.fromkeys(names))
@@ -73,7 +85,7 @@ class _Record(Struct):
 
 
 def spec_name(spec: str) -> str:
-    """The package that a conda spec is about."""
+    """Returns the name of the package that a conda spec is about."""
     return match[1].lower() if (match := _NAME.match(spec)) else spec
 
 
@@ -85,7 +97,10 @@ def _record(tree: Tree, path: str) -> _Record:
 
 
 def with_conda_packages(tree: Tree, prefix: str, pythons: list[Distribution]) -> list[Distribution]:
-    """A conda package that holds a Python distribution is judged as that distribution."""
+    """Returns the Python distributions, and the environment's conda packages that have binaries.
+
+    A conda package that holds a Python distribution is judged as that distribution.
+    """
     prefix = tree.resolve(prefix) or prefix
     folder = join(prefix, "conda-meta")
     names = [name for name in tree.names(folder) if name.endswith(".json") and name[0] != "."]
@@ -104,13 +119,14 @@ def with_conda_packages(tree: Tree, prefix: str, pythons: list[Distribution]) ->
         # conda's torch names triton in conda's record, and not in its own metadata.
         owner.requires = tuple(dict.fromkeys((*owner.requires, *package.requires)))
         forget_losses(owner)  # conda's builds drop files after pip has recorded them
-        natives += [package] if owner is package else []
+        if owner is package:
+            natives.append(package)
         claims += _claims(tree, prefix, record, owner)
     found = tree.binaries(sorted({c.path for c in claims if tree.kind(c.path) == "file"}))
-    _hand_out(claims, found, pythons)
+    _assign_binaries(claims, found, pythons)
     from_conda = {claim.package for claim in claims}
     settle_claims(
-        tree, [*claims, *_of_pip(tree, [p for p in pythons if p not in from_conda], claims)]
+        tree, [*claims, *_pips_claims(tree, [p for p in pythons if p not in from_conda], claims)]
     )
     _choose_starts(natives, pythons, needed)
     for package in pythons:
@@ -125,7 +141,10 @@ def with_conda_packages(tree: Tree, prefix: str, pythons: list[Distribution]) ->
 def _distribution(
     tree: Tree, prefix: str, record: _Record, by_name: dict[str, Distribution]
 ) -> Distribution | None:
-    """None also where pip has since replaced it, which takes its metadata away."""
+    """Returns the Python distribution that a conda package holds, if any.
+
+    None also where pip has since replaced it, which takes its metadata away.
+    """
     for match in filter(None, map(_METADATA.match, record.files)):
         name = normalised(match[2].rpartition(".")[0].partition("-")[0])
         if name in by_name and tree.resolve(join(prefix, match[1], match[2])):
@@ -134,6 +153,7 @@ def _distribution(
 
 
 def _claims(tree: Tree, prefix: str, record: _Record, owner: Distribution) -> Iterator[Claim]:
+    """Yields a claim for each of a conda package's files that may be a binary that is run."""
     described = {row.path: row for row in record.paths_data.paths} if record.paths_data else {}
     is_replaced = owner.kind == "conda" and any(map(_METADATA.match, record.files))
     for name in record.files or described:
@@ -144,46 +164,55 @@ def _claims(tree: Tree, prefix: str, record: _Record, owner: Distribution) -> It
             and "/sysroot/" not in name
             and not (is_replaced and "/site-packages/" in name)
         ):
-            path, row = normpath(join(prefix, name)), described.get(name) or _Path(name)
+            path, row = normpath(join(prefix, name)), described.get(name) or _PathRow(name)
             real = tree.resolve(path)
             if real or (above := tree.resolve(dirname(path))):
                 place = real or join(above or "", basename(path))
                 yield Claim(owner, place, row.installed_hash, row.size_in_bytes)
 
 
-def _hand_out(claims: list[Claim], found: dict[str, Binary], pythons: list[Distribution]) -> None:
-    """torch's folder links to libtorch's files: they are torch's, and no library's of its own."""
+def _assign_binaries(
+    claims: list[Claim], found: dict[str, Binary], pythons: list[Distribution]
+) -> None:
+    """Gives each binary to the packages that claim it.
+
+    torch's folder links to libtorch's files: they are torch's, and no library's of its own.
+    """
     together = [Distribution("", "/", kind="conda", binaries=found)]
     arch = main_arch(together, main_os(together))
     in_python = [claim for claim in claims if claim.package.kind == "python"]
     linked_to = {c.path for c in in_python} - {c.path for c in in_python if c.sha256}
     hashed = {claim.path for claim in claims if claim.sha256}
     for package, path, digest, _ in claims:
-        binary = found.get(path)
-        if binary and package.kind == "python":
+        if not (binary := found.get(path)):
+            continue
+        is_its_own = path not in linked_to and (digest or path not in hashed)
+        if package.kind == "python" or (is_its_own and can_run(path, binary, arch)):
             package.binaries[path] = binary
-        elif binary and can_run(path, binary, arch) and (digest or path not in hashed):
-            package.binaries.update({} if path in linked_to else {path: binary})
     for package in pythons:
         if not package.version:
             package.binaries = {p: b for p, b in package.binaries.items() if p not in found}
 
 
-def _of_pip(tree: Tree, packages: list[Distribution], rivals: list[Claim]) -> Iterator[Claim]:
+def _pips_claims(tree: Tree, packages: list[Distribution], rivals: list[Claim]) -> Iterator[Claim]:
+    """Yields the claims of pip's packages to the files that `rivals` claim too."""
     contested = {claim.path for claim in rivals}
     by_place = {(package.folder, package.name): package for package in packages}
     for folder in dict.fromkeys(package.folder for package in packages):
         for info in tree.names(folder):
             package = by_place.get((folder, normalised(info.partition("-")[0])))
             if package and info.endswith(".dist-info"):
-                yield from (c for c in recorded(tree, package, info) if c.path in contested)
+                yield from (c for c in recorded_claims(tree, package, info) if c.path in contested)
 
 
 def _choose_starts(
     natives: list[Distribution], pythons: list[Distribution], needed: set[str]
 ) -> None:
-    """The programs of a package that is here only for another are not what the user runs."""
-    reaching = on_gpu({path: b for p in (*pythons, *natives) for path, b in p.binaries.items()})
+    """Sets the entry points, the priority and the limit of each package that is not Python.
+
+    The programs of a package that is here only for another are not what the user runs.
+    """
+    reaching = cuda_users({path: b for p in (*pythons, *natives) for path, b in p.binaries.items()})
     has_python_software = any(package.is_imported for package in pythons)
     for package in natives:
         choose_starts(package, programs_of(package, reaching))
@@ -194,7 +223,7 @@ def _choose_starts(
 
 
 def conda_site(path: Path) -> Site:
-    """A .conda file: a zip of two tar archives."""
+    """Returns the site of a .conda file, which is a zip of two tar archives."""
     import zipfile
 
     from cudafit.files.progress import reading
@@ -228,9 +257,11 @@ def conda_site(path: Path) -> Site:
 
 
 def conda_package_site(tree: Tree) -> Site:
+    """Returns the site of one conda package, given the tree of its files."""
     record = _record(tree, "/info/index.json")
     package = record.package("/")
-    package.platforms = tuple(filter(None, [_SYSTEMS.get((record.subdir or "").partition("-")[0])]))
+    if system := _SYSTEMS.get((record.subdir or "").partition("-")[0]):
+        package.platforms = (system,)
     binaries = binaries_below(tree, "/")
     package.binaries = {p: b for p, b in binaries.items() if not p.startswith("/info/")}
     sites = ["/site-packages", "/Lib/site-packages"]

@@ -14,6 +14,8 @@ from cudafit.packages.site import Distribution
 
 
 class Dependency(NamedTuple):
+    """A requirement that the package `holder` declares."""
+
     holder: str
     name: str
     specifier: SpecifierSet
@@ -25,11 +27,13 @@ class Dependency(NamedTuple):
         return Requirement(f"{self.name}{extras}{self.specifier}")
 
     def is_met(self, packages: Mapping[str, Distribution]) -> bool:
+        """Whether it is among these packages, in a release that the specifier allows."""
         there = packages.get(self.name)
         return there is not None and allows(self.specifier, there.version)
 
 
 def allows(specifier: SpecifierSet, version: str) -> bool:
+    """Whether a specifier admits a version. Only an empty one admits what cannot be parsed."""
     try:
         return not specifier or specifier.contains(version, prereleases=True)
     except ValueError:
@@ -39,7 +43,10 @@ def allows(specifier: SpecifierSet, version: str) -> bool:
 def needs(
     packages: Mapping[str, Distribution], platform: Platform, starts: Iterable[str] | None = None
 ) -> list[Dependency]:
-    """Of these packages and all that they need. An extra counts if a package asks for it."""
+    """Returns the dependencies of `starts`, or else of all packages, and of all that those need.
+
+    An extra counts if a package asks for it.
+    """
     pending = [(name, "") for name in (packages if starts is None else starts)]
     seen, found = set(pending), []
     for name, extra in pending:
@@ -54,13 +61,15 @@ def needs(
 
 
 def _declared(package: Distribution, extra: str, platform: Platform) -> Iterator[Dependency]:
+    """Yields the dependencies that a package declares for this extra and this platform."""
     for line in package.requirements:
-        if ("extra" in line or not extra) and (need := _need(line, extra, platform)):
+        if ("extra" in line or not extra) and (need := _parse_dependency(line, extra, platform)):
             yield need._replace(holder=package.name)
 
 
 @cache
-def _need(line: str, extra: str, platform: Platform) -> Dependency | None:
+def _parse_dependency(line: str, extra: str, platform: Platform) -> Dependency | None:
+    """Returns the dependency in a `Requires-Dist` line. None if it is invalid or does not apply."""
     # Most lines are for extras that no one asked for, and parsing them is slow.
     if not extra and "; extra ==" in line and " or " not in line:
         return None
@@ -69,7 +78,7 @@ def _need(line: str, extra: str, platform: Platform) -> Dependency | None:
         applies = platform.holds(required.marker, extra=extra)
     except (InvalidRequirement, CudafitError):
         return None
+    if not applies:
+        return None
     extras = frozenset(map(normalised, required.extras))
-    return (
-        Dependency("", normalised(required.name), required.specifier, extras) if applies else None
-    )
+    return Dependency("", normalised(required.name), required.specifier, extras)

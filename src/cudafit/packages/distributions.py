@@ -32,7 +32,10 @@ _FORGE_URL = re.compile(
 
 
 def headers(text: str | None) -> dict[str, list[str]]:
-    """The `Key: value` lines that open METADATA, WHEEL and Debian's control file."""
+    """Returns the `Key: value` lines that open METADATA, WHEEL and Debian's control file.
+
+    The keys are in lower case.
+    """
     fields: dict[str, list[str]] = {}
     for key, value in _HEADER.findall(_BLANK_LINE.split((text or "").lstrip(), 1)[0]):
         fields.setdefault(key.lower(), []).append(value.strip())
@@ -40,7 +43,10 @@ def headers(text: str | None) -> dict[str, list[str]]:
 
 
 def find_distributions(tree: Tree, folder: str) -> list[Distribution]:
-    """Binaries that no distribution lists are grouped by the top folder that they are in."""
+    """Returns the distributions in a site folder, each with its binaries.
+
+    Binaries that no distribution lists are grouped by the top folder that they are in.
+    """
     unclaimed = binaries_below(tree, folder)
     binaries = dict(unclaimed)
     packages: dict[str, Distribution] = {}
@@ -48,20 +54,21 @@ def find_distributions(tree: Tree, folder: str) -> list[Distribution]:
     repeated: list[Distribution] = []
     for name in tree.names(folder):
         if name.endswith((".dist-info", ".egg-info")):
-            package = described(tree, folder, name)
+            package = read_metadata(tree, folder, name)
             package.installer = (tree.text(join(folder, name, "INSTALLER")) or "").strip()
             # uv marks every package so.
             package.is_asked = package.installer == "pip" and bool(
                 tree.resolve(join(folder, name, "REQUESTED"))
             )
             package.origin = _origin(tree.text(join(folder, name, "direct_url.json")))
-            repeated += [packages[package.name]] if package.name in packages else []
+            if package.name in packages:
+                repeated.append(packages[package.name])
             package = packages.setdefault(package.name, package)
             rows = (tree.text(join(folder, name, "RECORD")) or "").splitlines()
             package.modules = top_modules(row.partition(",")[0] for row in rows)
-            for claim in recorded(tree, package, name):
+            for claim in recorded_claims(tree, package, name):
                 path = claim.path
-                if binary := binaries.get(path) or _outside(tree, path, folder):
+                if binary := binaries.get(path) or _binary_outside(tree, path, folder):
                     package.binaries[path] = binary
                     unclaimed.pop(path, None)
                 claims.append(claim)
@@ -89,7 +96,8 @@ def top_modules(paths: Iterable[str]) -> tuple[str, ...]:
     return tuple(top for top in tops if "libs" not in top.split(".")[1:2])
 
 
-def described(tree: Tree, folder: str, info: str) -> Distribution:
+def read_metadata(tree: Tree, folder: str, info: str) -> Distribution:
+    """Returns the distribution that a .dist-info or .egg-info describes, without its files."""
     text = tree.text(join(folder, info, "METADATA")) or tree.text(join(folder, info, "PKG-INFO"))
     fields = headers(text)
     stem, _, version = info.rpartition(".")[0].partition("-")
@@ -109,6 +117,7 @@ def described(tree: Tree, folder: str, info: str) -> Distribution:
 
 
 def _origin(direct_url: str | None) -> DirectUrl | None:
+    """Returns where a package came from, given the text of its direct_url.json."""
     with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         fields = json.loads(direct_url or "{}")
         url = redacted(fields["url"])
@@ -121,13 +130,14 @@ def _origin(direct_url: str | None) -> DirectUrl | None:
 
 
 def _repository(fields: dict[str, list[str]]) -> str:
+    """Returns the URL of the source repository that the metadata names, or an empty text."""
     urls = [*fields.get("project-url", []), *fields.get("home-page", [])]
     matches = (pattern.match(url) for pattern in (_SOURCE_URL, _FORGE_URL) for url in urls)
     return next((match[1] for match in matches if match), "")
 
 
-def recorded(tree: Tree, package: Distribution, info: str) -> Iterator[Claim]:
-    """What RECORD says of the files that may be binaries."""
+def recorded_claims(tree: Tree, package: Distribution, info: str) -> Iterator[Claim]:
+    """Yields a claim for each file in a distribution's RECORD that may be a binary."""
     lines = (tree.text(join(package.folder, info, "RECORD")) or "").splitlines()
     likely = (line for line in lines if may_be_binary(line.partition(",")[0].rpartition("/")[2]))
     for name, digest, size in record_rows("\n".join(likely)):
@@ -136,7 +146,7 @@ def recorded(tree: Tree, package: Distribution, info: str) -> Iterator[Claim]:
 
 
 def record_rows(text: str) -> Iterator[tuple[str, str, int | None]]:
-    """Each file's name, digest and size."""
+    """Yields the name, the digest and the size of each file in a RECORD."""
     for line in text.splitlines():
         if line and "\0" not in line:
             fields = next(csv.reader([line[:8192]])) if '"' in line else line.split(",")
@@ -145,6 +155,7 @@ def record_rows(text: str) -> Iterator[tuple[str, str, int | None]]:
 
 
 def in_hex(digest: str) -> str:
+    """Returns a RECORD's SHA-256 in hexadecimal. Empty for any other digest."""
     method, _, encoded = digest.partition("=")
     try:
         return base64.urlsafe_b64decode(encoded + "==").hex() if method == "sha256" else ""
@@ -153,11 +164,11 @@ def in_hex(digest: str) -> str:
 
 
 def installed_name(name: str) -> str:
-    """Where a wheel's member goes, relative to the site folder."""
+    """Returns where a wheel's member goes, relative to the site folder."""
     return re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", name) if ".data/" in name else name
 
 
-def _outside(tree: Tree, path: str, folder: str) -> Binary | None:
-    """A program or library that a wheel put in the environment's bin/ or lib/."""
+def _binary_outside(tree: Tree, path: str, folder: str) -> Binary | None:
+    """Returns the reading of a binary that a wheel put outside the site folder, as in bin/."""
     is_outside = not path.startswith(folder.rstrip("/") + "/")
     return tree.binary(path) if is_outside and tree.kind(path) == "file" else None

@@ -28,12 +28,13 @@ _MAX_COPIES = 20
 
 
 def with_driver_copies(tree: Tree, image: Image, binaries: Mapping[str, Binary]) -> Image:
+    """Returns the image with its driver libraries, and the compat one that would be offered."""
     paths = [
         path
         for path, binary in binaries.items()
         if binary.linkage.soname in _SONAMES and not binary.stub and binary.arch == image.arch
     ]
-    copies = tuple(_described(tree, path) for path in paths[:_MAX_COPIES])
+    copies = tuple(_cached_copy(tree, path) for path in paths[:_MAX_COPIES])
     # The toolkit's hook wants exactly one there, and a cache to put it in.
     folder = tree.resolve(COMPAT_FOLDER)
     offered = [
@@ -45,22 +46,24 @@ def with_driver_copies(tree: Tree, image: Image, binaries: Mapping[str, Binary])
     return replace(image, drivers=copies, offered_compat=offered[0] if is_offered else None)
 
 
-def _described(tree: Tree, path: str) -> DriverCopy:
+def _cached_copy(tree: Tree, path: str) -> DriverCopy:
     key = tree.key(path) if isinstance(tree, LayeredTree) else None
     return cache.remembered(
-        "driver", key and f"{key} {path}", DriverCopy, partial(_read, tree, path)
+        "driver", key and f"{key} {path}", DriverCopy, partial(_read_copy, tree, path)
     )
 
 
-def _read(tree: Tree, path: str) -> DriverCopy:
+def _read_copy(tree: Tree, path: str) -> DriverCopy:
+    """Returns a driver library's version and, for a compat one, its CUDA and its branches."""
     version = match[1] if (match := _IN_NAME.search(path)) else None
     copy = DriverCopy(location=path, version=version, is_compat=bool(_IN_COMPAT.search(path)))
     if version and not copy.is_compat:
         return copy
     with tree.contents(path) as buffer:
-        inner = None if version else next((m[1].decode() for m in _IN_TEXT.finditer(buffer)), None)
+        if not version:
+            version = next((m[1].decode() for m in _IN_TEXT.finditer(buffer)), None)
         note = next((match[1] for match in _NOTE.finditer(buffer)), b"{}")
-    copy = replace(copy, version=version or inner)
+    copy = replace(copy, version=version)
     with suppress(ValueError, TypeError, OverflowError, RecursionError):
         fields = {key.lower(): value for key, value in json.loads(note).items()}
         cuda = leading_version(str(fields.get("cuda version", "")))

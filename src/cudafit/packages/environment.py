@@ -36,6 +36,8 @@ _MAPPED_FOLDER = re.compile(r": '([^']+)'")
 
 
 class Environment(NamedTuple):
+    """A Python environment: its folder, its interpreter and its site folders."""
+
     prefix: str
     python: str | None
     site_folders: list[str]
@@ -44,6 +46,7 @@ class Environment(NamedTuple):
 
 
 def is_environment(tree: Tree, prefix: str) -> bool:
+    """Whether a folder is a venv, a conda environment, or a Python with site folders of its own."""
     is_made = any(tree.resolve(join(prefix, marker)) for marker in _MARKERS)
     return (
         is_made
@@ -62,7 +65,10 @@ def has_stopped_fix(tree: Tree, prefix: str) -> bool:
 
 
 def active_environment() -> tuple[DiskTree, Environment]:
-    """VIRTUAL_ENV, else CONDA_PREFIX, else that of `python3`: never simply cudafit's own."""
+    """Returns the disk, and the environment that this shell would use.
+
+    That is VIRTUAL_ENV, else CONDA_PREFIX, else that of `python3`: never simply cudafit's own.
+    """
     for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
         if value := os.environ.get(variable):
             tree, prefix = DiskTree.around(Path(value))
@@ -70,7 +76,8 @@ def active_environment() -> tuple[DiskTree, Environment]:
                 raise CudafitError(f"{variable} names {value}, which is not a folder")
             return tree, environment_at(tree, prefix, os.environ, active=True)
     # On Windows, python3 is mostly a stub that opens the Microsoft Store.
-    python = (os.name != "nt" and shutil.which("python3")) or shutil.which("python")
+    python = None if os.name == "nt" else shutil.which("python3")
+    python = python or shutil.which("python")
     if not python:
         raise CudafitError("no Python environment is active; name an environment or a file")
     tree, path = DiskTree.around(Path(python))
@@ -78,7 +85,7 @@ def active_environment() -> tuple[DiskTree, Environment]:
 
 
 def meant_environment(path: Path) -> Path:
-    """An interpreter stands for its environment, and a portable application for its Python."""
+    """Returns the environment of an interpreter or a portable application, or else the path."""
     tree, inside = DiskTree.around(path)
     if tree.is_folder(inside):
         return Path(tree.on_disk(bundled_python(tree, inside) or inside))
@@ -90,7 +97,7 @@ def meant_environment(path: Path) -> Path:
 
 
 def environment_folder(name: str | None) -> tuple[Path, bool]:
-    """That of a folder, an interpreter or the active one; and whether it is no system's."""
+    """Returns the folder of the named or the active environment, and whether it is no system's."""
     if name is None:
         tree, environment = active_environment()
         folder = Path(tree.on_disk(environment.prefix)).resolve()
@@ -106,6 +113,7 @@ def environment_folder(name: str | None) -> tuple[Path, bool]:
 
 
 def active_site_dirs() -> list[Path]:
+    """Returns the site folders of the active environment. Empty if there is none."""
     try:
         tree, environment = active_environment()
     except CudafitError:
@@ -114,6 +122,7 @@ def active_site_dirs() -> list[Path]:
 
 
 def environment_of(tree: Tree, python: str, variables: Mapping[str, str]) -> Environment:
+    """Returns the environment in which this interpreter runs."""
     if python.lower().endswith(".exe"):
         return environment_at(tree, prefix_of(python), variables, active=True)
     prefix = dirname(dirname(python))
@@ -131,7 +140,10 @@ def environment_at(
     active: bool = False,
     python: str | None = None,
 ) -> Environment:
-    """Only the active environment gets this user's own site folder and PYTHONPATH."""
+    """Returns the environment in a folder.
+
+    Only the active environment gets this user's own site folder and PYTHONPATH.
+    """
     if is_windows_environment(tree, prefix):
         found = windows_python(tree, prefix, variables, active=active)
         return Environment(prefix, found.python, found.site_folders, found)
@@ -154,15 +166,14 @@ def environment_at(
         folders = own + user + base
     if active:
         listed = variables.get("PYTHONPATH", "").split(":")
-        folders = [
-            folder for folder in listed if isabs(folder) and _is_site(tree, folder)
-        ] + folders
+        from_path = [folder for folder in listed if isabs(folder) and _is_site(tree, folder)]
+        folders = from_path + folders
     existing = (tree.resolve(folder) for folder in folders if tree.is_folder(folder))
     return Environment(prefix, python, list(dict.fromkeys(filter(None, existing))))
 
 
 def editable_folders(tree: Tree, site_folder: str) -> Iterator[str]:
-    """The Python packages that .pth files and editable installs add from elsewhere."""
+    """Yields the Python packages that .pth files and editable installs add from elsewhere."""
     for name in tree.names(site_folder):
         path = join(site_folder, name)
         if name.endswith(".pth"):
@@ -175,10 +186,12 @@ def editable_folders(tree: Tree, site_folder: str) -> Iterator[str]:
 
 
 def _in_tree(path: str) -> str:
+    """Returns a path of this machine as a tree has it."""
     return tree_path(path) if os.name == "nt" else path
 
 
 def _packages_in(tree: Tree, folder: str) -> Iterator[str]:
+    """Yields the Python packages and extension modules that lie directly in a folder."""
     # A project's root also holds build/ and often the environment itself.
     for name in tree.names(folder):
         if name.endswith((".so", ".pyd")) or tree.resolve(join(folder, name, "__init__.py")):
@@ -186,28 +199,39 @@ def _packages_in(tree: Tree, folder: str) -> Iterator[str]:
 
 
 def _is_site(tree: Tree, folder: str) -> bool:
+    """Whether a folder holds installed distributions."""
     return any(name.endswith(".dist-info") for name in tree.names(folder))
 
 
 def _own_folders(tree: Tree, prefix: str, version: str | None = None) -> list[str]:
-    """Debian and Fedora put pip's packages under local/, ahead of their own."""
+    """Returns the site folders below a prefix, for one version such as `python3.12` or for all.
+
+    Debian and Fedora put pip's packages under local/, ahead of their own.
+    """
     folders = [join(prefix, "Lib/site-packages")]
     for lib in ("local/lib64", "local/lib", "lib64", "lib"):
-        pythons = filter(_PYTHON_FOLDER.fullmatch, tree.names(join(prefix, lib)))
-        for name in [version] if version else pythons:
+        pythons = list(filter(_PYTHON_FOLDER.fullmatch, tree.names(join(prefix, lib))))
+        if version:
+            pythons = [version]
+        for name in pythons:
             folders += [join(prefix, lib, name, end) for end in ("site-packages", "dist-packages")]
     folders.append(join(prefix, "lib/python3/dist-packages"))
     return list(filter(tree.is_folder, folders))
 
 
 def _user_folders(variables: Mapping[str, str], version: str | None) -> list[str]:
+    """Returns the user's own site folder, unless the variables turn it off."""
     base = variables.get("PYTHONUSERBASE") or join(variables.get("HOME", "/root"), ".local")
-    wanted = version and not variables.get("PYTHONNOUSERSITE")
-    return [join(base, "lib", version or "", "site-packages")] if wanted else []
+    if not version or variables.get("PYTHONNOUSERSITE"):
+        return []
+    return [join(base, "lib", version, "site-packages")]
 
 
 def _behind_shim(tree: Tree, python: str) -> str:
-    """pyenv's `python3` is a script that picks an interpreter from its version files."""
+    """Returns the interpreter that pyenv's shim would start. Any other is returned as it is.
+
+    The shim is a script that picks one by its version files.
+    """
     if basename(dirname(python)) != "shims":
         return python
     root = dirname(dirname(python))

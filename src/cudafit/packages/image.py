@@ -17,6 +17,7 @@ from cudafit.packages.site import Distribution, Site, binaries_below, main_arch
 
 
 def named_site(name: str, transport: str, rest: str, arch: str, offline: bool) -> Site:
+    """Returns the site of an image that is named with a transport, such as docker://ubuntu."""
     if transport == "docker":
         from cudafit.images.registry import open_in_registry
 
@@ -32,7 +33,7 @@ def named_site(name: str, transport: str, rest: str, arch: str, offline: bool) -
 
 
 def folder_image_site(path: Path, name: str, arch: str) -> Site | None:
-    """None for a folder that is neither a layout nor a root."""
+    """Returns the site of an image's layout or of a root file system. None for any other folder."""
     if is_layout(path):
         image, layers = open_stored(path, arch)
         return root_site(layers, name, image)
@@ -45,6 +46,7 @@ def sif_site(path: Path, name: str) -> Site:
 
 
 def tar_site(path: Path, name: str, arch: str) -> Site:
+    """Returns the site of a tar archive: an image, a conda package, a root, or loose binaries."""
     opener = part_opener(path, 0, path.stat().st_size)
     with closing(passing(opener)) as members:
         first = next((rooted(m.name) for m in members if m.kind != "folder"), None)

@@ -12,11 +12,13 @@ from cudafit.packages.site import Site
 from cudafit.packages.windows_python import is_embedded
 
 
-class _CondaRecord(msgspec.Struct):
+class _CondaFileList(msgspec.Struct):
     files: list[str] = []
 
 
 class InstalledFiles:
+    """The files of an installed environment, by the packages that recorded them."""
+
     def __init__(self, site: Site) -> None:
         assert site.environment is not None
         self._site, self._tree = site, site.tree
@@ -66,7 +68,7 @@ class InstalledFiles:
         for file in self._tree.names(join(self.prefix, "conda-meta")):
             if file.endswith(".json") and file.rsplit("-", 2)[0].lower() in names:
                 path = join(self.prefix, "conda-meta", file)
-                record = msgspec.json.decode(self._tree.text(path) or "", type=_CondaRecord)
+                record = msgspec.json.decode(self._tree.text(path) or "", type=_CondaFileList)
                 paths |= {path, *(join(self.prefix, f.replace("\\", "/")) for f in record.files)}
         for package in self._site.packages:
             if paths and package.kind == "python" and not package.conda:

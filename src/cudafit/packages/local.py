@@ -21,16 +21,18 @@ from cudafit.packages.startup import after_startup
 
 
 def file_site(tree: DiskTree, path: str, name: str) -> Site:
+    """Returns the site of one binary, as this shell would load it."""
     binary = tree.binary(path)
     if binary is None:
         raise DamagedError("not a binary or a package that cudafit reads")
     if binary.problem:
         raise DamagedError(binary.problem)
     packages = [Distribution(basename(path), dirname(path), binaries={path: binary})]
-    return Site(name, _as_this_shell(tree, packages), packages)
+    return Site(name, _search_of_shell(tree, packages), packages)
 
 
 def folder_site(tree: DiskTree, folder: str, name: str) -> Site:
+    """Returns the site of a folder of distributions, one Python package, or loose binaries."""
     children, nested = tree.names(folder), nested_in(Path(tree.on_disk(folder)))
     if any(child.endswith(".dist-info") for child in children):
         packages = find_distributions(tree, folder)
@@ -41,7 +43,7 @@ def folder_site(tree: DiskTree, folder: str, name: str) -> Site:
         has_builds = packages[0].binaries or nested.packages
         if not has_builds and any(p.endswith(".cu") for p, _ in tree.walk(folder)):
             raise DamagedError("it holds CUDA sources and no binaries; see `cudafit build`")
-    return Site(name, _as_this_shell(tree, packages), packages, skipped=tuple(nested.skipped))
+    return Site(name, _search_of_shell(tree, packages), packages, skipped=tuple(nested.skipped))
 
 
 def environment_site(
@@ -51,9 +53,9 @@ def environment_site(
     packages = environment_packages(tree, environment)
     variables = os.environ if variables is None else variables
     search: LibrarySearch = (
-        _as_windows(tree, packages, environment, variables)
+        _windows_search(tree, packages, environment, variables)
         if environment.on_windows
-        else _as_linux(tree, packages, variables)
+        else _linux_search(tree, packages, variables)
     )
     python = environment.python
     return Site(name, search, packages, installed=True, python=python, environment=environment)
@@ -64,12 +66,15 @@ def unmade_site(tree: Tree, environment: Environment, name: str, arch: str) -> S
     packages = environment_packages(tree, environment)
     search: LibrarySearch = GlibcSearch(tree, arch, system=False)
     if environment.on_windows:
-        search = _as_windows(tree, packages, environment, {}, system=False)
+        search = _windows_search(tree, packages, environment, {}, system=False)
     return Site(name, search, packages, python=environment.python, resolved=True)
 
 
 def environment_packages(tree: Tree, environment: Environment) -> list[Distribution]:
-    """As for `import`, the first package of a name hides the later ones."""
+    """Returns an environment's packages, editable ones and conda's too.
+
+    As for `import`, the first package of a name hides the later ones.
+    """
     packages: dict[str, Distribution] = {}
     for folder in environment.site_folders:
         found = {package.name: package for package in find_distributions(tree, folder)}
@@ -89,6 +94,7 @@ def environment_packages(tree: Tree, environment: Environment) -> list[Distribut
 
 
 def python_package(tree: Tree, path: str) -> Distribution:
+    """Returns a package's folder, or one extension module, as a distribution with no metadata."""
     binaries = binaries_below(tree, path) if tree.is_folder(path) else tree.binaries([path])
     module = basename(path).partition(".")[0]
     package = Distribution(normalised(module), dirname(path), kind="python", binaries=binaries)
@@ -96,20 +102,22 @@ def python_package(tree: Tree, path: str) -> Distribution:
     return package
 
 
-def _as_this_shell(tree: DiskTree, packages: list[Distribution]) -> LibrarySearch:
+def _search_of_shell(tree: DiskTree, packages: list[Distribution]) -> LibrarySearch:
+    """Returns the loader's search for these packages, under this shell's variables."""
     if main_os(packages) != "windows":
-        return _as_linux(tree, packages, os.environ)
+        return _linux_search(tree, packages, os.environ)
     arch = main_arch(packages, "windows")
     return WindowsSearch(tree, arch, variables=os.environ, near=packages[0].folder + "/.")
 
 
-def _as_windows(
+def _windows_search(
     tree: Tree,
     packages: list[Distribution],
     environment: Environment,
     variables: Mapping[str, str],
     system: bool = True,
 ) -> WindowsSearch:
+    """Returns the search for DLLs of a Windows environment, once its Python has started."""
     prefix, python = environment.prefix, environment.on_windows
     assert python is not None
     interpreters = (tree.binary(path) for path in (python.program, python.python) if path)
@@ -132,7 +140,7 @@ def _as_windows(
     return after_startup(search, prefix, environment.site_folders)
 
 
-def _as_linux(
+def _linux_search(
     tree: Tree, packages: list[Distribution], variables: Mapping[str, str]
 ) -> LibrarySearch:
     return GlibcSearch(
@@ -146,7 +154,7 @@ def _as_linux(
 
 @cache
 def cpu_levels() -> list[str]:
-    """The glibc-hwcaps folders that this CPU qualifies for, the best first."""
+    """Returns the glibc-hwcaps folders that this CPU qualifies for, the best first."""
     import archspec.cpu
 
     host = archspec.cpu.host()

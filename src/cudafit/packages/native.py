@@ -19,7 +19,10 @@ _NVIDIA_PACKAGE = re.compile(
 
 
 def can_run(path: str, binary: Binary, arch: str) -> bool:
-    """Not a cross compiler's, a profiler's or the linker's file."""
+    """Whether a binary could be loaded on this CPU as part of the software.
+
+    A cross compiler's, a profiler's, the linker's and the driver's files are not.
+    """
     is_linked = binary.kind in ("program", "library", "module") and binary.arch == arch
     is_broken_cuda = binary.kind == "damaged" and whole_library_of(basename(path)) is not None
     return (
@@ -30,8 +33,8 @@ def can_run(path: str, binary: Binary, arch: str) -> bool:
     )
 
 
-def on_gpu(binaries: Mapping[str, Binary]) -> set[str]:
-    """Those that use CUDA, themselves or through a library that they link."""
+def cuda_users(binaries: Mapping[str, Binary]) -> set[str]:
+    """Returns the paths of the binaries that use CUDA, themselves or through what they link."""
     users: dict[str, list[str]] = {}
     for path, binary in binaries.items():
         for name in binary.linkage.needed:
@@ -47,7 +50,7 @@ def on_gpu(binaries: Mapping[str, Binary]) -> set[str]:
 
 
 def uses_gpu(packages: Iterable[Distribution]) -> bool:
-    """Whether any Python package does, besides NVIDIA's own libraries."""
+    """Whether any of these packages uses CUDA, besides NVIDIA's own libraries."""
     return any(
         touches_gpu(binary)
         for package in packages
@@ -57,7 +60,10 @@ def uses_gpu(packages: Iterable[Distribution]) -> bool:
 
 
 def programs_of(package: Distribution, reaching: set[str]) -> tuple[str, ...]:
-    """Those that use CUDA, less the toolkit's own tools."""
+    """Returns a package's programs that use CUDA, less the toolkit's own tools.
+
+    `reaching` are the paths of all that use CUDA.
+    """
     return tuple(
         path
         for path, binary in package.binaries.items()
@@ -66,7 +72,10 @@ def programs_of(package: Distribution, reaching: set[str]) -> tuple[str, ...]:
 
 
 def choose_starts(package: Distribution, programs: tuple[str, ...]) -> None:
-    """A library with no kernels of its own is a plugin as often as not, and decides nothing."""
+    """Sets a package's entry points: the programs, else its libraries with kernels, else NVIDIA's.
+
+    A library with no kernels of its own is a plugin as often as not, and decides nothing.
+    """
     binaries = package.binaries
     own = tuple(
         path
@@ -91,5 +100,6 @@ def choose_starts(package: Distribution, programs: tuple[str, ...]) -> None:
 
 
 def _is_nvidias(package: Distribution, path: str) -> bool:
+    """Whether a file is NVIDIA's own, by its package, its folder or its name."""
     is_named_so = package.kind != "files" and _NVIDIA_PACKAGE.match(package.name)
     return bool(is_named_so or _TOOLKIT_FOLDER.match(path) or whole_library_of(basename(path)))

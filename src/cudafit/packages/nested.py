@@ -24,6 +24,8 @@ _MAX_FILES, _MAX_BYTES = 20_000, 64 << 20
 
 
 class Nested(NamedTuple):
+    """The packages and archives below a folder, and what was skipped there."""
+
     packages: list[Path]
     """To be judged each by itself."""
     skipped: list[str]
@@ -31,6 +33,7 @@ class Nested(NamedTuple):
 
 
 def nested_in(folder: Path) -> Nested:
+    """Returns the packages below a folder, and what else may hold binaries and is not read."""
     found = Nested([], [])
     for path, is_top in _candidates(folder):
         name, shown = path.name.lower(), path.relative_to(folder)
@@ -38,17 +41,20 @@ def nested_in(folder: Path) -> Nested:
             if _linked_may_hold_binaries(path):
                 found.skipped.append(f"{shown} is a link to a folder elsewhere")
         elif name.endswith(PACKAGES):
-            found.packages.extend([path] if is_top or not _is_pure(name) else [])
+            if is_top or not _is_pure(name):
+                found.packages.append(path)
         elif path.is_file():
             status = path.stat()
             holds = _holds_binaries(path, status.st_size, status.st_ctime_ns)
-            found.packages.extend([path] if holds is True else [])
-            found.skipped.extend([f"{shown} {holds}"] if isinstance(holds, str) else [])
+            if holds is True:
+                found.packages.append(path)
+            elif isinstance(holds, str):
+                found.skipped.append(f"{shown} {holds}")
     return found
 
 
 def packages_zipped_in(path: Path) -> tuple[str, ...]:
-    """As in the archive that a CI job hands out."""
+    """Returns a line for each package inside a zip archive, such as a CI job hands out."""
     import zipfile
 
     with zipfile.ZipFile(path) as archive:
@@ -57,6 +63,7 @@ def packages_zipped_in(path: Path) -> tuple[str, ...]:
 
 
 def _candidates(folder: Path) -> Iterator[tuple[Path, bool]]:
+    """Yields each package, archive and link that leads out, and whether it is in the top folder."""
     real = folder.resolve()
     for parent, below, names in os.walk(folder):
         here, listed = Path(parent), [*below, *names]
@@ -74,10 +81,12 @@ def _candidates(folder: Path) -> Iterator[tuple[Path, bool]]:
 
 
 def _is_pure(name: str) -> bool:
+    """Whether a file is a wheel of pure Python, by its name."""
     return name.endswith("-none-any.whl")
 
 
 def _linked_may_hold_binaries(folder: Path) -> bool:
+    """Whether a folder holds what may be code, or too many files to tell."""
     paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
     some = list(islice(paths, _MAX_FILES))
     return len(some) == _MAX_FILES or any(map(_may_be_code, some))
@@ -97,18 +106,23 @@ def _may_be_code(path: Path) -> bool:
 
 @lru_cache(1024)
 def _holds_binaries(path: Path, *_identity: int) -> bool | str:
-    """Or else why that is not known."""
+    """Returns whether an archive holds binaries, or a phrase for why that is not known."""
     import zipfile
     import zlib
 
     try:
-        return _among(_zipped(path) if path.suffix.lower() == ".zip" else _tarred(path))
+        return _binary_among(
+            _zip_heads(path) if path.suffix.lower() == ".zip" else _tar_heads(path)
+        )
     except (CudafitError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
         return "is an archive that cannot be read"
 
 
-def _among(members: Iterable[tuple[str, bytes, int]]) -> bool | str:
-    """Each is a name, its first bytes, and how many bytes it takes to get past it."""
+def _binary_among(members: Iterable[tuple[str, bytes, int]]) -> bool | str:
+    """Returns whether a member is a binary, or a phrase for why that is not known.
+
+    Each is a name, its first bytes, and how many bytes it takes to get past it.
+    """
     cost, has_package = 0, False
     for count, (name, head, size) in enumerate(members):
         if may_be_binary(name) and looks_binary(name, head):
@@ -116,10 +130,11 @@ def _among(members: Iterable[tuple[str, bytes, int]]) -> bool | str:
         has_package |= name.lower().endswith(PACKAGES) and not _is_pure(name.lower())
         if (cost := cost + size) > _MAX_BYTES or count > _MAX_FILES:
             return "is a large archive"
-    return has_package and "is an archive of packages"
+    return "is an archive of packages" if has_package else False
 
 
-def _zipped(path: Path) -> Iterator[tuple[str, bytes, int]]:
+def _zip_heads(path: Path) -> Iterator[tuple[str, bytes, int]]:
+    """Yields a zip's files as `_binary_among` takes them. Skipping one costs nothing."""
     import zipfile
 
     with zipfile.ZipFile(path) as archive:
@@ -128,7 +143,8 @@ def _zipped(path: Path) -> Iterator[tuple[str, bytes, int]]:
                 yield member.filename.rpartition("/")[2], file.read(SNIFF_SIZE), 0
 
 
-def _tarred(path: Path) -> Iterator[tuple[str, bytes, int]]:
+def _tar_heads(path: Path) -> Iterator[tuple[str, bytes, int]]:
+    """Yields a tar archive's files as `_binary_among` takes them."""
     from cudafit.files.tar import passing
     from cudafit.packages.deb import part_opener
 

@@ -13,29 +13,32 @@ from cudafit.index.urls import local_path, redacted
 from cudafit.model.errors import CudafitError
 from cudafit.packages.distributions import installed_name, record_rows
 
-Files = dict[str, tuple[str, int]]
+PublishedFiles = dict[str, tuple[str, int]]
 """By its place in the site folder, each file's digest as RECORD gives it, and its CRC-32."""
 
 _MAX_RECORD = 64 << 20
 
 
-def published_files(wheel: IndexFile, session: Session) -> Files:
+def published_files(wheel: IndexFile, session: Session) -> PublishedFiles:
     """Returns the files that an installer takes over unchanged."""
     if path := local_path(wheel.url):
-        return _listed(path, wheel)
+        return _files_in(path, wheel)
     key = f"files {redacted(wheel.url)} {wheel.digests}"
-    if (wheel.digests or session.settings.offline) and (kept := cache.get("wheel", key, Files)):
+    if (wheel.digests or session.settings.offline) and (
+        kept := cache.get("wheel", key, PublishedFiles)
+    ):
         return kept
 
     from cudafit.index.download import Download
 
     with closing(Download(session.client, wheel)) as download:
-        files = _listed(download.open(), wheel)
+        files = _files_in(download.open(), wheel)
     cache.put("wheel", key, files)
     return files
 
 
-def _listed(file: Path | IO[bytes], wheel: IndexFile) -> Files:
+def _files_in(file: Path | IO[bytes], wheel: IndexFile) -> PublishedFiles:
+    """Returns the digest and the CRC of each file that an installer copies from a wheel."""
     try:
         with zipfile.ZipFile(file) as archive:
             members = [member for member in archive.infolist() if not member.is_dir()]

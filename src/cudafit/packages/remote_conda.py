@@ -34,7 +34,9 @@ _TOOLS = re.compile(
 )
 
 
-class _Reading(Struct):
+class _CondaReading(Struct):
+    """What the cache keeps of a conda package."""
+
     members: list[Member]
     paths: bytes
     """info/paths.json"""
@@ -54,7 +56,8 @@ def bearing_on_gpu(files: Sequence[CondaFile]) -> list[CondaFile]:
     }
     while more := {f.name for f in files if f.name not in names and names.intersection(f.requires)}:
         names |= more
-    names |= {"python"} if names else set()
+    if names:
+        names.add("python")
     return [file for file in files if file.name in names and not _TOOLS.fullmatch(file.name)]
 
 
@@ -72,7 +75,7 @@ def conda_tree(files: Sequence[CondaFile], prefix: str, site: str, session: Sess
     with reading(f"Reading {counted(len(files), 'conda package')}", total) as advance:
         found = session.each(lambda file: _read(file.link, session, advance), files, _AT_ONCE)
     for file, one in zip(files, found, strict=True):
-        source = ArchiveSource(partial(_passing, file.link, session), _key(file.link))
+        source = ArchiveSource(partial(_streamed_members, file.link, session), _key(file.link))
         tree.lay(one.members, source, place)
         names = [member.name for member in one.members if member.kind != "folder"]
         record = {
@@ -87,36 +90,38 @@ def conda_tree(files: Sequence[CondaFile], prefix: str, site: str, session: Sess
 
 
 def _key(link: IndexFile) -> str | None:
-    return (
-        f"conda {link.url if link.digests[0][:3] == 'md5' else ''} {link.digests[0]}"
-        if link.digests
-        else None
-    )
+    """Returns the cache's key for a package, if it has a hash. An MD5 counts only with its URL."""
+    if not link.digests:
+        return None
+    url = link.url if link.digests[0].startswith("md5") else ""
+    return f"conda {url} {link.digests[0]}"
 
 
-def _read(link: IndexFile, session: Session, advance: Advance) -> _Reading:
-    if (key := _key(link)) and (kept := cache.get("conda", key, _Reading)):
+def _read(link: IndexFile, session: Session, advance: Advance) -> _CondaReading:
+    """Returns a package's reading, from the cache or by fetching it."""
+    if (key := _key(link)) and (kept := cache.get("conda", key, _CondaReading)):
         advance(link.size or 0)
         return kept
     paths = bytearray()
 
     def payload() -> Iterator[StreamedMember]:
-        for member in _passing(link, session, advance):
+        for member in _streamed_members(link, session, advance):
             if member.name == "info/paths.json" and member.size <= MAX_TEXT:
                 paths.extend(b"".join(member.chunks))
             elif not member.name.startswith("info/"):
                 yield member
 
     with naming(link.name):
-        found = _Reading(list(read_members(payload(), linker_inputs=False)), bytes(paths))
+        found = _CondaReading(list(read_members(payload(), linker_inputs=False)), bytes(paths))
     if key:
         cache.put("conda", key, found)
     return found
 
 
-def _passing(
+def _streamed_members(
     link: IndexFile, session: Session, advance: Advance = lambda _: None
 ) -> Generator[StreamedMember, None, None]:
+    """Fetches a .conda or .tar.bz2 file, and yields its members."""
     with _fetched(link, session, advance) as file:
         size = file.seek(0, 2)
         file.seek(0)
@@ -137,6 +142,7 @@ def _passing(
 
 @contextmanager
 def _unpacked(archive: zipfile.ZipFile, part: zipfile.ZipInfo) -> Iterator[Readable]:
+    """Yields one of the tar streams inside a .conda file."""
     with (
         archive.open(part) as file,
         decompressed(file, part.compress_size, lambda _: None) as stream,
@@ -146,6 +152,7 @@ def _unpacked(archive: zipfile.ZipFile, part: zipfile.ZipInfo) -> Iterator[Reada
 
 @contextmanager
 def _fetched(link: IndexFile, session: Session, advance: Advance) -> Iterator[IO[bytes]]:
+    """Yields a package as an open file, checked against its hash if it has one."""
     with ExitStack() as stack:
         if path := local_path(link.url):
             file: IO[bytes] = stack.enter_context(open(path, "rb"))

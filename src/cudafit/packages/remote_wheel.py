@@ -50,7 +50,10 @@ def read_wheel(
     in_full: bool = False,
     names_kernels: bool = True,
 ) -> Archive:
-    """`in_full` passes over the catalogue, whose readings are trimmed."""
+    """Returns a wheel's reading, from the catalogue, the cache or the file itself.
+
+    `in_full` passes over the catalogue, whose readings are trimmed.
+    """
     try:
         if path := local_path(link.url):
 
@@ -67,9 +70,10 @@ def read_wheel(
 
 
 class _RemoteWheel:
-    """A reading is kept under the file's hash only if the bytes were checked against it.
+    """Reads one wheel on a server.
 
-    Any other is kept under its address too, so that no index can speak for another's file.
+    A reading is kept under the file's hash only if the bytes were checked against it. Any other is
+    kept under its address too, so that no index can speak for another's file.
     """
 
     def __init__(
@@ -82,13 +86,15 @@ class _RemoteWheel:
         self._address = redacted(link.url) if link.digests else without_login(link.url)
 
     def archive(self, in_full: bool) -> Archive:
+        """Returns the reading from the catalogue, else from the cache, else from the server."""
         link = self._link
         reopen = once(lambda: ZipTree(link.name, self._download(lambda _: None).open))
         stamp = " ".join(link.digests) or self._stamp()
         keys = [digest for digest in link.digests if _STRONG.match(digest)]
         if stamp:
-            keys += [self._key(stamp, checked=True)]
-            keys += [] if link.insists else [self._key(stamp, checked=False)]
+            keys.append(self._key(stamp, checked=True))
+            if not link.insists:
+                keys.append(self._key(stamp, checked=False))
         if not in_full and (reading := catalogued(link, self._session)):
             self._advance(link.size or 0)
             key = keys[-1] if keys else None
@@ -105,6 +111,8 @@ class _RemoteWheel:
         return Archive(reading, key, reopen, True, once(lambda: self._sources(key)))
 
     def _sources(self, key: str | None) -> PythonFiles:
+        """Returns the wheel's Python files, from the cache or by fetching them."""
+
         def fetch() -> PythonFiles:
             with closing(self._download(lambda _: None)) as download:
                 return self._read_sources(download)
@@ -115,12 +123,13 @@ class _RemoteWheel:
             raise CudafitError(f"{self._link.name}: {error}") from None
 
     def _read_sources(self, download: "Download") -> PythonFiles:
-        tree = self._listed(download)
+        tree = self._open_zip(download)
         members = filter(None, (tree.member(path) for path, _ in tree.walk("/") if is_source(path)))
         download.want((m.header_offset, m.header_offset + m.compress_size + _HEAD) for m in members)
         return read_sources(tree)
 
     def _key(self, stamp: str, checked: bool) -> str:
+        """Returns the cache's key for this address. `checked` says that the hash was verified."""
         return f"{self._address} {stamp} {checked}"
 
     def _download(self, advance: Advance) -> "Download":
@@ -129,7 +138,7 @@ class _RemoteWheel:
         return Download(self._session.client, self._link, advance)
 
     def _stamp(self) -> str:
-        """What tells this file from another at the same address, where there is no hash."""
+        """Returns the ETag, date and size, which tell files at one address apart without a hash."""
         from cudafit.index.http import RefusedError
 
         def validators(response: "Response") -> str:
@@ -144,8 +153,9 @@ class _RemoteWheel:
             return ""
 
     def _read(self, download: "Download", stamp: str) -> tuple[Reading, str | None]:
+        """Fetches and reads the binaries. Returns the reading, and its key if it was cached."""
         link = self._link
-        tree = self._listed(download)
+        tree = self._open_zip(download)
         members = {path: member for path, _ in tree.walk("/") if (member := tree.member(path))}
         stamp = stamp or repr(sorted((p, m.CRC, m.file_size) for p, m in members.items()))
         key = self._key(stamp, checked=False)
@@ -173,7 +183,8 @@ class _RemoteWheel:
         cache.put("wheel", key, reading)
         return reading, key
 
-    def _listed(self, download: "Download") -> ZipTree:
+    def _open_zip(self, download: "Download") -> ZipTree:
+        """Returns the wheel's tree. If it is damaged, a wrong hash is the error to report."""
         try:
             return ZipTree(self._link.name, download.open)
         except DamagedError:
@@ -182,6 +193,7 @@ class _RemoteWheel:
             raise
 
     def _verify(self, download: "Download") -> str | None:
+        """Fetches the whole file, and returns the digest that it matches. None without a hash."""
         if not self._link.digests:
             return None
         download.want([(0, download.size)])
@@ -189,7 +201,10 @@ class _RemoteWheel:
 
 
 def _spans(members: dict[str, zipfile.ZipInfo]) -> Iterator[tuple[int, int]]:
-    """The largest first, as they will be read. What only may be a binary starts with its head."""
+    """Yields the ranges of bytes to fetch, for the largest members first, as they will be read.
+
+    Of what only may be a binary, that is its head.
+    """
     for path, member in sorted(members.items(), key=lambda item: -item[1].file_size):
         start = member.header_offset
         if is_description(path) or (is_candidate(path) and looks_binary(basename(path), b"")):

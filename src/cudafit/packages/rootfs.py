@@ -19,7 +19,7 @@ from cudafit.model.image import DEFAULT_PATH, Image
 from cudafit.packages.driver_copies import with_driver_copies
 from cudafit.packages.environment import Environment, environment_at, environment_of
 from cudafit.packages.local import environment_packages
-from cudafit.packages.native import can_run, choose_starts, on_gpu, programs_of, uses_gpu
+from cudafit.packages.native import can_run, choose_starts, cuda_users, programs_of, uses_gpu
 from cudafit.packages.site import Distribution, Priority, Site, main_arch
 
 _MOUNTED = ("proc", "sys", "dev", "run")
@@ -34,7 +34,10 @@ _MAX_ENVIRONMENTS = 50
 
 
 class RootTree(DiskTree):
-    """A root that was unpacked by another user has folders that this one cannot list."""
+    """An unpacked root file system, which notes the folders that it cannot list.
+
+    One that another user unpacked has such folders.
+    """
 
     def __init__(self, root: str) -> None:
         super().__init__(root)
@@ -48,7 +51,11 @@ class RootTree(DiskTree):
 
 
 def is_root(tree: Tree) -> bool:
-    """Told by a loader or a release file, since an install prefix also has etc/, bin/ and lib/."""
+    """Whether a tree is a root file system.
+
+    That is told by a loader or a release file, since an install prefix also has etc/, bin/ and
+    lib/.
+    """
     if tree.resolve("/conda-meta") or tree.resolve("/pyvenv.cfg"):
         return False
     markers = (
@@ -66,12 +73,15 @@ def is_root(tree: Tree) -> bool:
 
 
 def root_site(tree: Tree, name: str, image: Image | None = None) -> Site:
-    """`image` is None for a root that comes with no configuration."""
+    """Returns the site of a root file system: one Python environment, and other CUDA software.
+
+    `image` is None for a root that comes with no configuration.
+    """
     everything = _binaries(tree)
     image = with_driver_copies(tree, image or _bare_image(tree, everything), everything)
     words = _WORD.findall(" ".join((*image.entrypoint, *image.command)))[:1000]
     started = list(filter(None, (which(tree, image, word) for word in words)))
-    environment, pythons, image = _python(tree, image, everything, words, started)
+    environment, pythons, image = _choose_environment(tree, image, everything, words, started)
     prefixes = tuple(f"{p}/" for p in _prefixes(everything) if tree.resolve(f"{p}/conda-meta"))
     claimed = {path for package in pythons for path in package.binaries}
     rest = {
@@ -98,12 +108,13 @@ def root_site(tree: Tree, name: str, image: Image | None = None) -> Site:
 
 
 def _binaries(tree: Tree) -> dict[str, Binary]:
+    """Returns every binary in a root, less those in mounted folders and in stores of packages."""
     paths = []
     for name, kind in list(tree.children("/")):
-        below = tree.walk(f"/{name}", ("__pycache__", ".git"))
-        for path, own in (
-            below if kind == "folder" and name not in _MOUNTED else [(f"/{name}", kind)]
-        ):
+        entries = [(f"/{name}", kind)]
+        if kind == "folder" and name not in _MOUNTED:
+            entries = list(tree.walk(f"/{name}", ("__pycache__", ".git")))
+        for path, own in entries:
             is_wanted = own == "file" and may_be_binary(path.rpartition("/")[2])
             if is_wanted and not path.endswith(LINKER_INPUTS) and not _STORES.search(path):
                 paths.append(path)
@@ -111,14 +122,17 @@ def _binaries(tree: Tree) -> dict[str, Binary]:
 
 
 def _bare_image(tree: Tree, binaries: dict[str, Binary]) -> Image:
+    """Returns the configuration of a root that comes with none, as far as its files show it."""
     shell = binaries.get(tree.resolve("/bin/sh") or "")
-    arch = (shell and shell.arch) or main_arch([Distribution("", "/", binaries=binaries)])
+    arch = shell.arch if shell else None
+    arch = arch or main_arch([Distribution("", "/", binaries=binaries)])
     if tree.is_folder(SETTINGS):
         return Image(kind="sif", arch=arch, variables=script_variables(tree, DEFAULT_PATH))
     return Image(kind="root", arch=arch)
 
 
 def which(tree: Tree, image: Image, word: str) -> str | None:
+    """Returns the file that a word of the image's command names, by its PATH and working folder."""
     folders = [""] if "/" in word else image.variables.get("PATH", DEFAULT_PATH).split(":")
     for path in (join(image.working_folder, folder, word) for folder in folders[:200]):
         if (real := tree.resolve(path)) and tree.kind(real) == "file":
@@ -127,22 +141,30 @@ def which(tree: Tree, image: Image, word: str) -> str | None:
 
 
 def _prefixes(binaries: dict[str, Binary]) -> list[str]:
-    """Whatever may be an environment. Debian's Python in /usr has packages in /usr/local."""
+    """Returns the folders that may be environments, given the paths of binaries.
+
+    Debian's Python in /usr has packages in /usr/local.
+    """
     found: dict[str, None] = {}
     for path in binaries:
         if match := _SITE.match(path):
-            rest = "" if "/dist-packages/" in path else match[2] or ""
-            found[match[1] + rest] = None
+            prefix = match[1]
+            if match[2] and "/dist-packages/" not in path:
+                prefix += match[2]
+            found[prefix] = None
         elif basename(dirname(path)) in ("bin", "lib"):
             found[dirname(dirname(path))] = None
     return sorted(found)
 
 
-def _python(
+def _choose_environment(
     tree: Tree, image: Image, binaries: dict[str, Binary], words: list[str], started: list[str]
 ) -> tuple[Environment | None, list[Distribution], Image]:
-    """The environment that the image starts. Another stands in only if that has no GPU software."""
-    reaching = on_gpu(binaries)
+    """Returns the environment to judge, its packages, and the image with the others noted.
+
+    It is the one that the image starts. Another stands in only if that has no GPU software.
+    """
+    reaching = cuda_users(binaries)
     with_gpu = [
         prefix
         for prefix in _prefixes({path: binaries[path] for path in reaching})
@@ -170,6 +192,7 @@ def _python(
 def _started_environment(
     tree: Tree, image: Image, prefixes: list[str], words: list[str], started: list[str]
 ) -> Environment | None:
+    """Returns the environment that the image's command names, or else that of its `python3`."""
     variables = image.variables
     # As in `conda run -n NAME`, `. /opt/venv/bin/activate` or `/opt/venv/bin/gunicorn`.
     paths = [join(image.working_folder, word) for word in words]
@@ -189,13 +212,16 @@ def _started_environment(
 def _native_packages(
     tree: Tree, binaries: dict[str, Binary], started: set[str], pythons: list[Distribution]
 ) -> list[Distribution]:
-    """Only those that have to do with CUDA; the loader finds the rest as the system's."""
-    reaching = on_gpu(binaries)
+    """Returns the binaries that have to do with CUDA, grouped by Debian package or by place.
+
+    The loader finds the rest as the system's.
+    """
+    reaching = cuda_users(binaries)
     wanted = reaching | {p for p, b in binaries.items() if whole_library_of(basename(p))}
     owners = _dpkg_owners(tree, wanted) if wanted else {}
     packages: dict[str, Distribution] = {}
     for path in sorted(wanted):
-        name = owners.get(path) or _place(path, binaries[path])
+        name = owners.get(path) or _name_for_unowned(path, binaries[path])
         package = packages.setdefault(
             name, Distribution(name, "/", kind="deb" if path in owners else "files")
         )
@@ -209,19 +235,19 @@ def _native_packages(
     return list(packages.values())
 
 
-def _place(path: str, binary: Binary) -> str:
+def _name_for_unowned(path: str, binary: Binary) -> str:
     """Names what no package owns: a program by itself, and libraries by their folder."""
     return path if binary.kind == "program" else dirname(path)
 
 
 def _dpkg_owners(tree: Tree, paths: set[str]) -> dict[str, str]:
+    """Returns the Debian package of each file that dpkg lists under one of these files' names."""
     names = {basename(path) for path in paths}
     owners = {}
     for listed in tree.names(_DPKG):
         text = tree.text(join(_DPKG, listed)) if listed.endswith(".list") else None
         for line in (text or "").splitlines():
             if line.rpartition("/")[2] in names and (folder := tree.resolve(dirname(line))):
-                owners[join(folder, basename(line))] = listed.removesuffix(".list").partition(":")[
-                    0
-                ]
+                package = listed.removesuffix(".list").partition(":")[0]
+                owners[join(folder, basename(line))] = package
     return owners

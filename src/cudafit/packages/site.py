@@ -32,7 +32,7 @@ _SKIPPED_FOLDERS = ("__pycache__", ".git")
 
 
 class Priority(IntEnum):
-    """A package is judged on its own only if nothing of an earlier turn uses a GPU."""
+    """The order of judging. A package is judged on its own only if no earlier one uses a GPU."""
 
     FIRST = 0
     LIBRARIES = 1
@@ -77,6 +77,7 @@ class Distribution:
         return [normalised(match[0]) for line in lines if (match := _NAME.match(line))]
 
     def relative(self, path: str) -> str:
+        """Returns a path relative to the package's folder, if it lies below that."""
         return path.removeprefix(self.folder.rstrip("/") + "/")
 
     @cached_property
@@ -89,10 +90,11 @@ class Distribution:
 
     @property
     def on_windows(self) -> DllLoading | None:
+        """How it loads its DLLs, where the tables say."""
         return loading_of(self.framework_name or self.name) if self.kind == "python" else None
 
     def way_of_loading(self, os: Os) -> Framework | None:
-        """Its framework's row, with the files that it has on this system."""
+        """Returns its framework's row, with the files that it has on this system."""
         if os != "windows":
             return self.framework
         if not (own := self.on_windows):
@@ -105,7 +107,7 @@ class Distribution:
 
     @cached_property
     def is_imported(self) -> bool:
-        """As against a package that only ships libraries for others."""
+        """Whether it is a framework or has extension modules, rather than only libraries."""
         has_modules = any(binary.kind == "module" for binary in self.binaries.values())
         return self.kind == "python" and (has_modules or self.framework is not None)
 
@@ -143,7 +145,7 @@ class Site:
     """Of its conda packages, only those that bear on the GPU were read."""
 
     def __post_init__(self) -> None:
-        """What is for another system is no more than named: pip has launchers for Windows."""
+        """Strips the readings of another system's binaries, such as pip's launchers for Windows."""
         os = self.search.os
         for package in self.packages:
             for path in [p for p, b in package.binaries.items() if _os_of(p, b) not in (None, os)]:
@@ -168,10 +170,12 @@ class Site:
 
     @cached_property
     def python_version(self) -> Version:
-        """Empty if nothing shows it."""
-        on_windows = self.environment and self.environment.on_windows
-        if stated := self.chosen_for or (on_windows and on_windows.version):
-            return stated[:2]
+        """The Python's major and minor version. Empty if nothing shows it."""
+        if self.chosen_for:
+            return self.chosen_for[:2]
+        on_windows = self.environment.on_windows if self.environment else None
+        if on_windows and on_windows.version:
+            return on_windows.version[:2]
         for paths in (self.site_folders, self.owners):
             if minors := Counter(m[1] for m in map(_PYTHON_IN_PATH.search, paths) if m):
                 return (3, int(minors.most_common(1)[0][0]))
@@ -186,15 +190,18 @@ class Site:
 
     @cached_property
     def _requires(self) -> dict[str, list[str]]:
+        """For each package, the names of its requirements that are in the site."""
         there = {package.name for package in self.packages}
         return {p.name: [name for name in p.requires if name in there] for p in self.packages}
 
     @cached_property
     def owners(self) -> dict[str, Distribution]:
+        """The package of each binary, by path."""
         return {path: package for package in self.packages for path in package.binaries}
 
     @cached_property
     def by_soname(self) -> dict[str, list[str]]:
+        """The paths of the libraries that a package could preload, by soname and by file name."""
         paths: dict[str, list[str]] = {}
         for path, package in self.owners.items():
             binary = package.binaries[path]
@@ -209,7 +216,10 @@ class Site:
 
 
 def binaries_below(tree: Tree, folder: str) -> dict[str, Binary]:
-    """By their real paths. A link counts where it leads to a file, as in a linked environment."""
+    """Returns the binaries below a folder, by their real paths.
+
+    A link counts where it leads to a file, as in a linked environment.
+    """
     paths = []
     for path, kind in tree.walk(folder, _SKIPPED_FOLDERS):
         if may_be_binary(path.rpartition("/")[2]):
@@ -220,16 +230,20 @@ def binaries_below(tree: Tree, folder: str) -> dict[str, Binary]:
 
 
 def _os_of(path: str, binary: Binary) -> Os | None:
-    """None for what either system may load, such as bare GPU code."""
+    """Returns the system that a binary is for. None for what either may load, as bare GPU code."""
     if binary.system == "Windows" or (binary.problem and path.lower().endswith((".dll", ".pyd"))):
         return "windows"
     return "linux" if binary.arch or (binary.problem and ".so" in basename(path)) else None
 
 
 def main_os(packages: list[Distribution]) -> Os:
-    """Windows if the wheels' tags say so or, without any, if its binaries are all there is."""
+    """Returns the system that the packages are for.
+
+    That is Windows if most of the wheels' tags say so or, without tags, if all the binaries do.
+    """
     if tags := [tag for package in packages for tag in package.platforms if tag != "any"]:
-        return "windows" if 2 * sum(tag.startswith("win") for tag in tags) > len(tags) else "linux"
+        windows_tags = [tag for tag in tags if tag.startswith("win")]
+        return "windows" if len(windows_tags) > len(tags) / 2 else "linux"
     systems = {
         _os_of(path, binary)
         for package in packages
@@ -240,14 +254,14 @@ def main_os(packages: list[Distribution]) -> Os:
 
 
 def main_arch(packages: list[Distribution], os: Os = "linux") -> str:
-    """The CPU architecture that most of that system's binaries are for."""
+    """Returns the CPU architecture that most of that system's binaries are for."""
     binaries = (pair for package in packages for pair in package.binaries.items())
     arches = [b.arch for path, b in binaries if b.arch and _os_of(path, b) == os]
     return max(sorted(set(arches), reverse=os == "windows"), key=arches.count, default="x86_64")
 
 
 def search_within(tree: Tree, packages: list[Distribution]) -> LibrarySearch:
-    """For packages that are not on any machine yet."""
+    """Returns a loader's search that sees no system library, for packages on no machine yet."""
     if main_os(packages) == "windows":
         return WindowsSearch(tree, main_arch(packages, "windows"), system=False)
     return GlibcSearch(tree, main_arch(packages), system=False)

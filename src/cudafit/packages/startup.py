@@ -11,7 +11,10 @@ _SETS_PATH = re.compile(r"""PATH["']\]\s*\+?=|PATH=""")
 
 
 def startup_line(folder: str) -> str:
-    """For a .pth file. `folder` is relative to the environment, which may be moved."""
+    """Returns the line of a .pth file that adds a folder of DLLs to the search and to PATH.
+
+    `folder` is relative to the environment, which may be moved.
+    """
     return (
         f"import os, sys; d = os.path.normpath(os.path.join(sys.prefix, {folder!a})); "
         "os.path.isdir(d) and (os.add_dll_directory(d), "
@@ -20,11 +23,15 @@ def startup_line(folder: str) -> str:
 
 
 def after_startup(search: WindowsSearch, prefix: str, site_folders: Iterable[str]) -> WindowsSearch:
-    """Only folders that are written out are seen."""
+    """Returns the search with the folders that .pth files and sitecustomize.py add.
+
+    Only folders that are written out are seen.
+    """
     for site in site_folders:
         for name in search.tree.names(site):
-            is_run = name.endswith(".pth") or name == "sitecustomize.py"
-            source = (search.tree.text(join(site, name)) if is_run else None) or ""
+            if not (name.endswith(".pth") or name == "sitecustomize.py"):
+                continue
+            source = search.tree.text(join(site, name)) or ""
             texts = (re.sub(r"\\+", "/", text) for text in _TEXT.findall(source))
             folders = [text if text[1:2] == ":" else join(prefix, text) for text in texts]
             if "add_dll_directory" in source:

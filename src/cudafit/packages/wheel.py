@@ -10,7 +10,12 @@ from cudafit.files.zip import ZipTree
 from cudafit.files.zip_reading import Archive, Reading, WheelTree, read_zip
 from cudafit.model.text import normalised
 from cudafit.packages.claims import settle_claims
-from cudafit.packages.distributions import described, installed_name, recorded, top_modules
+from cudafit.packages.distributions import (
+    installed_name,
+    read_metadata,
+    recorded_claims,
+    top_modules,
+)
 from cudafit.packages.site import Distribution, Site, search_within
 
 
@@ -19,7 +24,10 @@ def wheel_site(path: Path) -> Site:
 
 
 def local_wheel(path: Path, vetted_by: str = "", vet: Callable[[], None] | None = None) -> Archive:
-    """`vet` is called before the file is first read; `vetted_by` says what it checks."""
+    """Returns the reading of a wheel on disk, from the cache if it is there.
+
+    `vet` is called before the file is first read; `vetted_by` says what it checks.
+    """
 
     @once
     def reopen() -> ZipTree:
@@ -36,7 +44,10 @@ def local_wheel(path: Path, vetted_by: str = "", vet: Callable[[], None] | None 
 
 
 def wheels_site(name: str | None, wheels: Iterable[tuple[str, Archive]]) -> Site:
-    """The wheels come with their file names. With no name, the site takes its first package's."""
+    """Returns the site of wheels that are installed in this order.
+
+    The wheels come with their file names. With no name, the site takes its first package's.
+    """
     tree = WheelTree()
     laid = []
     for file_name, archive in wheels:
@@ -46,10 +57,14 @@ def wheels_site(name: str | None, wheels: Iterable[tuple[str, Archive]]) -> Site
         # Whatever RECORD says, all that is in a wheel is installed with it.
         package.binaries = tree.binaries(paths)
     packages = [package for package, _ in laid]
-    infos = (name for name in tree.names("/") if name.endswith(".dist-info") and packages[1:])
+    infos = []
+    if len(packages) > 1:  # a wheel alone overwrites nothing
+        infos = [name for name in tree.names("/") if name.endswith(".dist-info")]
     by_name = {package.name: package for package in packages}
     owners = ((by_name.get(normalised(info.partition("-")[0])), info) for info in infos)
-    claims = [claim for owner, info in owners if owner for claim in recorded(tree, owner, info)]
+    claims = [
+        claim for owner, info in owners if owner for claim in recorded_claims(tree, owner, info)
+    ]
     # Here the order of installing decides, and only binaries are in the tree.
     order = {package: position for position, package in enumerate(packages)}
     laid_claims = (claim for claim in claims if claim.path in claim.package.binaries)
@@ -59,9 +74,10 @@ def wheels_site(name: str | None, wheels: Iterable[tuple[str, Archive]]) -> Site
 
 
 def _package(tree: WheelTree, file_name: str, reading: Reading) -> Distribution:
+    """Returns the distribution that a wheel describes, or else one that is named for the file."""
     tops = {path[1:].partition("/")[0] for path in reading.files}
     infos = sorted(top for top in tops if top.endswith((".dist-info", ".egg-info")))
-    packages = (described(tree, "/", info) for info in infos)
+    packages = (read_metadata(tree, "/", info) for info in infos)
     package = next(
         (package for package in packages if package.version), Distribution(file_name, "/")
     )

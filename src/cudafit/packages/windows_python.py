@@ -18,6 +18,8 @@ _BUNDLED = ("python_embeded", "python_embedded", "system/python", "python", "ven
 
 
 class WindowsPython(NamedTuple):
+    """A Windows environment's interpreter, version and site folders."""
+
     python: str | None
     """What users call."""
     program: str | None
@@ -36,16 +38,18 @@ def is_windows_environment(tree: Tree, prefix: str) -> bool:
 
 
 def is_embedded(tree: Tree, prefix: str) -> bool:
+    """Whether a folder is an embedded Python, which has a ._pth file beside python.exe."""
     return bool(tree.resolve(join(prefix, "python.exe")) and _path_file(tree, prefix))
 
 
 def bundled_python(tree: Tree, folder: str) -> str | None:
-    """The environment of a portable application, given the application's folder."""
+    """Returns the environment of a portable application, given the application's folder."""
     inside = (join(folder, name) for name in _BUNDLED)
     return next((prefix for prefix in inside if is_embedded(tree, prefix)), None)
 
 
 def prefix_of(python: str) -> str:
+    """Returns the folder of the environment that holds this python.exe."""
     folder = dirname(python)
     return dirname(folder) if basename(folder).lower() == "scripts" else folder
 
@@ -53,6 +57,10 @@ def prefix_of(python: str) -> str:
 def windows_python(
     tree: Tree, prefix: str, variables: Mapping[str, str], *, active: bool
 ) -> WindowsPython:
+    """Returns the Python of a Windows environment.
+
+    Only an `active` one sees the user's packages.
+    """
     search = WindowsSearch(tree, "", variables=variables, near=prefix)
     config = tree.text(join(prefix, "pyvenv.cfg"))
     settings = {key.lower(): value for key, value in _SETTING.findall(config or "")}
@@ -72,18 +80,21 @@ def windows_python(
         base = search.variables.get("PYTHONUSERBASE") or f"{search.variables.get('APPDATA')}/Python"
         is_wanted = active and os.name == "nt" and not search.variables.get("PYTHONNOUSERSITE")
         user = [f"{base}/Python{''.join(map(str, version))}/site-packages"] if is_wanted else []
-        folders = (
-            user + folders if config is None else [*folders, *user, f"{home}/Lib/site-packages"]
-        )
+        if config is None:
+            folders = user + folders
+        else:
+            folders = [*folders, *user, f"{home}/Lib/site-packages"]
     found = dict.fromkeys(filter(None, map(search.folder, folders)))
     return WindowsPython(python, program, version, list(found))
 
 
 def _path_file(tree: Tree, prefix: str) -> str | None:
+    """Returns an embedded Python's ._pth file, which lists its sys.path."""
     return next((join(prefix, name) for name in tree.names(prefix) if name.endswith("._pth")), None)
 
 
 def _version(tree: Tree, folders: list[str], settings: Mapping[str, str], site: str) -> Version:
+    """Returns the Python's version: from pyvenv.cfg, else its DLL's name, else a wheel's tag."""
     stated = leading_version(settings.get("version") or settings.get("version_info", ""))[:2]
     dlls = (python_of(name) for folder in folders for name in tree.names(folder))
     wheels = (tree.text(join(site, n, "WHEEL")) for n in tree.names(site) if n.endswith("-info"))
