@@ -9,7 +9,7 @@ _borrowed: ContextVar[dict[str, str]] = ContextVar("borrowed")
 
 @contextmanager
 def borrowings() -> Iterator[dict[str, str]]:
-    """Fills with each wheel that is judged by a sibling's reading, and that sibling."""
+    """Yields a dict that fills with each wheel judged by a sibling's reading, and that sibling."""
     token = _borrowed.set({})
     try:
         yield _borrowed.get()

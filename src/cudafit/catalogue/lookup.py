@@ -20,6 +20,7 @@ _MAX_DIFFERENCE = 0.02
 
 
 def catalogued(link: IndexFile, session: Session) -> Reading | None:
+    """Returns a wheel's reading from its own row, or from that of its build for another Python."""
     for entry, listed in _candidates(link, session):
         row = entry.load()
         if row and row.reader >= READER and f"sha256:{row.sha256}" in listed.digests:
@@ -28,11 +29,12 @@ def catalogued(link: IndexFile, session: Session) -> Reading | None:
 
 
 def is_catalogued(link: IndexFile, session: Session) -> bool:
+    """Whether a row seems to cover a wheel, by the names of the rows' files alone."""
     return bool(_candidates(link, session))
 
 
 def catalogued_wheel(reading: Reading) -> str | None:
-    """The name of the wheel whose row this is; None for a reading made from the file itself."""
+    """Returns the name of the wheel whose row this is; None for a reading of the file itself."""
     return reading.reader.split(" ", 2)[2] if reading.reader.startswith(_MARK) else None
 
 
@@ -48,6 +50,7 @@ def as_reading(row: Row) -> Reading:
 
 
 def _candidates(link: IndexFile, session: Session) -> list[tuple[RowFile, IndexFile]]:
+    """Returns the rows that may cover a wheel, each with the listed file that it was made from."""
     if not cache.is_on():
         return []
     family = _PYTHON_TAGS.sub("-*-", link.name)
@@ -66,6 +69,7 @@ def _candidates(link: IndexFile, session: Session) -> list[tuple[RowFile, IndexF
 def _with_links(
     entries: list[RowFile], links: Iterable[IndexFile]
 ) -> list[tuple[RowFile, IndexFile]]:
+    """Returns each row with the link that has its wheel's name and hash."""
     return [
         (entry, link)
         for link in links
@@ -76,13 +80,14 @@ def _with_links(
 
 
 def _is_as_large(one: IndexFile, other: IndexFile) -> bool:
+    """Whether two files are of about one size. True if either size is not known."""
     if not (one.size and other.size):
         return True
     return abs(one.size - other.size) <= _MAX_DIFFERENCE * one.size
 
 
 def _for_sibling(row: Row, wheel: str) -> Row:
-    """Extension modules, and the tags, bear the Python's version."""
+    """Returns the row with another wheel's Python in its tags and in its modules' names."""
     old, new = (_PYTHON_TAGS.findall(name)[0] for name in (row.wheel, wheel))
     text = msgspec.json.encode(row).decode()
     for spelling in (".cpython-{0}-", "cp{0}-cp{0}-"):

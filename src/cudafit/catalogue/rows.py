@@ -24,6 +24,8 @@ _MAX_BYTES = 64 << 20
 
 
 class Row(Struct, frozen=True, kw_only=True):
+    """The trimmed reading of one wheel."""
+
     format: int = FORMAT
     reader: int = 1
     wheel: str
@@ -42,7 +44,7 @@ class RowFile(NamedTuple):
     path: Path
 
     def load(self) -> Row | None:
-        """None for a row that is damaged or of another format: the wheel can still be read."""
+        """Returns the row. None if it is damaged or of another format: the wheel can be read."""
         import zstandard
 
         try:
@@ -54,11 +56,12 @@ class RowFile(NamedTuple):
 
 
 def own_folder() -> Path:
-    """Where the user's additions go."""
+    """Returns the folder of the user's own rows."""
     return Path(os.environ.get("CUDAFIT_CATALOGUE") or user_data_path("cudafit") / "catalogue")
 
 
 def row_files() -> tuple[RowFile, ...]:
+    """Returns the user's rows, and then the shipped ones."""
     return (*row_files_in(own_folder()), *row_files_in(SHIPPED))
 
 
@@ -72,6 +75,7 @@ def row_files_in(folder: Path) -> tuple[RowFile, ...]:
 
 
 def save(row: Row, folder: Path) -> Path:
+    """Writes a row into a folder, and returns its path."""
     import zstandard
 
     path = folder / f"{row.wheel.removesuffix('.whl')}.{row.sha256[:_HASH_IN_NAME]}.json.zst"

@@ -19,19 +19,25 @@ _KEPT_HEADER = re.compile(r"(Metadata-Version|Name|Version|Requires-Dist):", re.
 
 
 def project_of(wheel: str) -> str:
+    """Returns the normalised name of the project in a wheel's file name."""
     return canonicalize_name(wheel.partition("-")[0])
 
 
 def trimmed(wheel: str, sha256: str, reading: Reading, keeps_exports: bool = False) -> Row:
-    """Gone are kernel names, imports that the wheel itself supplies, and a framework's exports."""
+    """Returns a wheel's reading as a row of the catalogue.
+
+    Gone are kernel names, imports that the wheel itself supplies, and a framework's exports.
+    """
     is_framework = framework_of(project_of(wheel)) is not None and not keeps_exports
     own = {h | 1 for b in reading.binaries.values() for h in array("I", b.linkage.exports)}
     binaries = {
-        path: _binary(binary, own, not is_framework or whole_library_of(basename(path)) is not None)
+        path: _trimmed_binary(
+            binary, own, not is_framework or whole_library_of(basename(path)) is not None
+        )
         for path, binary in sorted(reading.binaries.items())
     }
     texts = {
-        path: _text(path, data.decode("utf-8", "replace"), reading)
+        path: _trimmed_text(path, data.decode("utf-8", "replace"), reading)
         for path, data in sorted(reading.texts.items())
     }
     return Row(reader=READER, wheel=wheel, sha256=sha256, binaries=binaries, texts=texts)
@@ -47,12 +53,16 @@ def needs_exports(wheel: str, own: Reading, others: Iterable[Binary]) -> bool:
 
 
 def has_exports(binaries: Mapping[str, Binary]) -> bool:
-    """False for a framework's trimmed row, which keeps those of NVIDIA's libraries alone."""
+    """Whether these binaries still have their exports.
+
+    A framework's trimmed row keeps those of NVIDIA's libraries alone.
+    """
     own = [b for path, b in binaries.items() if not whole_library_of(basename(path))]
     return not own or any(binary.linkage.exports for binary in own)
 
 
-def _binary(binary: Binary, own: set[int], keeps_exports: bool) -> Binary:
+def _trimmed_binary(binary: Binary, own: set[int], keeps_exports: bool) -> Binary:
+    """Returns a binary without kernel names, and without the imports whose hashes are in `own`."""
     linkage = binary.linkage
     imports = tuple(
         replace(group, names="\n".join(names))
@@ -64,16 +74,17 @@ def _binary(binary: Binary, own: set[int], keeps_exports: bool) -> Binary:
     return replace(
         binary,
         linkage=replace(linkage, imports=imports, exports=array("I", exports).tobytes()),
-        code=_nameless(binary.code),
-        relocatable=_nameless(binary.relocatable),
+        code=_without_kernel_names(binary.code),
+        relocatable=_without_kernel_names(binary.relocatable),
     )
 
 
-def _nameless(groups: tuple[CodeGroup, ...]) -> tuple[CodeGroup, ...]:
+def _without_kernel_names(groups: tuple[CodeGroup, ...]) -> tuple[CodeGroup, ...]:
     return tuple(replace(group, sample=()) for group in groups)
 
 
-def _text(path: str, text: str, reading: Reading) -> str:
+def _trimmed_text(path: str, text: str, reading: Reading) -> str:
+    """Returns the lines of a METADATA or a RECORD that a verdict needs. Other texts stay whole."""
     lines = text.splitlines()
     if path.endswith(".dist-info/METADATA"):
         lines = list(filter(_KEPT_HEADER.match, lines[: [*lines, ""].index("")]))
