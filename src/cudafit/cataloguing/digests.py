@@ -23,7 +23,7 @@ _OLDEST_SHOWN = Capability(3, 7)
 
 
 def digests(folder: Path) -> dict[str, str]:
-    """The texts, by their paths in the source tree."""
+    """Returns the texts of releases.toml and support.md, by their paths in the source tree."""
     releases = releases_of(list(filter(None, (entry.load() for entry in row_files_in(folder)))))
     return {
         "src/cudafit/facts/tables/releases.toml": releases_toml(releases),
@@ -32,7 +32,7 @@ def digests(folder: Path) -> dict[str, str]:
 
 
 def releases_of(rows: Sequence[Row]) -> list[Release]:
-    """Of the wheels that hold a framework's GPU code, the newest first within each package."""
+    """Returns a release for each wheel with a framework's GPU code, by package and newest first."""
     found = []
     for row in rows:
         name = framework_of(project_of(row.wheel))
@@ -58,12 +58,16 @@ def releases_of(rows: Sequence[Row]) -> list[Release]:
 
 
 def _pythons(row: Row, rows: Sequence[Row]) -> tuple[str, ...]:
-    """JAX's code is in a wheel for any Python. Its plugin's wheel is not."""
+    """Returns the Pythons for which a release has wheels.
+
+    JAX's code is in a wheel for any Python, so its plugin's wheel decides.
+    """
     plugin = "-".join(row.wheel.split("-")[:2]).replace("_pjrt-", "_plugin-") + "-"
     return next((other for other in rows if other.wheel.startswith(plugin)), row).pythons
 
 
 def _requirement(framework: str, package: Package) -> str:
+    """Returns the pin that installs a package with its NVIDIA libraries."""
     for variant in families()[framework].variants.values():
         own = Requirement(variant.requirement)
         # JAX's code is in jax-cuda12-pjrt, which jax[cuda12] installs.
@@ -105,19 +109,22 @@ def support_page(releases: Sequence[Release]) -> str:
 
 
 def _table(releases: Sequence[Release]) -> Iterator[str]:
+    """Yields a Markdown table of one framework's newest release for each GPU and driver branch."""
     branches = sorted({_branch(d) for release in releases for d in release.drivers.values()})
     yield "| GPU | " + " | ".join(f"driver {branch}" for branch in branches) + " |"
     yield "|---" * (len(branches) + 1) + "|"
     for capability, chip in chips().items():
         if capability >= _OLDEST_SHOWN and not (chip.tegra or chip.alias):
+            last = chip.last_branch
             cells = (
-                "" if branch > (chip.last_branch or branch) else _cell(releases, capability, branch)
+                "" if last and branch > last else _cell(releases, capability, branch)
                 for branch in branches
             )
             yield f"| {chip.example} ({capability.sm}) | " + " | ".join(cells) + " |"
 
 
 def _cell(releases: Sequence[Release], capability: Capability, branch: int) -> str:
+    """Returns the newest release that runs on this GPU and branch, with `*` if only by PTX."""
     gpu = str(capability)
     running = [r for r in releases if gpu in r.drivers and _branch(r.drivers[gpu]) <= branch]
     if not running:

@@ -30,7 +30,7 @@ from cudafit.rules.matrix import gpu_matrix
 
 
 def selected(selection: Selection, session: Session) -> dict[IndexFile, bool]:
-    """Each wheel, and whether it is of a stack, whose extensions need its exports."""
+    """Returns the wheels to catalogue, each with whether a stack's extensions need its exports."""
     platforms = [Platform(python_version(python)) for python in selection.pythons]
     links = []
     for text in selection.releases:
@@ -45,6 +45,7 @@ def selected(selection: Selection, session: Session) -> dict[IndexFile, bool]:
 
 
 def _installed_by(text: str, session: Session, platforms: Sequence[Platform]) -> list[IndexFile]:
+    """Returns the wheels that a requirement installs, with its dependencies."""
     newest = _last_patches(text, session, platforms)[0]
     platform = next(p for p in platforms if installable([newest], p))
     files = Resolver(session, platform).files(InstallRequest([Requirement(text)]))
@@ -52,7 +53,7 @@ def _installed_by(text: str, session: Session, platforms: Sequence[Platform]) ->
 
 
 def _last_patches(text: str, session: Session, platforms: Sequence[Platform]) -> list[Offer]:
-    """The newest first."""
+    """Returns a wheel of the last patch of each minor release that matches, the newest first."""
     requirement = parse_requirement(text, Path.cwd())
     offered = Resolver(session, platforms[0]).offered(requirement.name)
     usable = [offer for offer in offered if offer.tags and _sha256(offer.link)]
@@ -72,7 +73,10 @@ def _sha256(link: IndexFile) -> str:
 
 
 def write_rows(links: Mapping[IndexFile, bool], session: Session, folder: Path) -> Iterator[Path]:
-    """A row that today's reader made is kept, so a run that was stopped goes on where it was."""
+    """Writes each wheel's row, and yields its path.
+
+    A row that the current reader made is kept, so a run that was stopped goes on where it was.
+    """
     kept = {entry.wheel: entry for entry in row_files_in(folder)}
     for link, keeps_exports in links.items():
         row = kept[link.name].load() if link.name in kept else None
@@ -87,6 +91,7 @@ def write_rows(links: Mapping[IndexFile, bool], session: Session, folder: Path) 
 
 
 def _pythons(link: IndexFile, session: Session) -> tuple[str, ...]:
+    """Returns the Pythons for which the index has a wheel of this wheel's release."""
     project = project_of(link.name)
     (own,) = offers(project, [link])
     wheels = [o for o in offers(project, session.links(project)) if o.tags]
@@ -95,6 +100,7 @@ def _pythons(link: IndexFile, session: Session) -> tuple[str, ...]:
 
 
 def prune(folder: Path, kept: Sequence[Path]) -> None:
+    """Deletes every row in a folder but those in `kept`."""
     for entry in row_files_in(folder):
         if entry.path not in kept:
             entry.path.unlink()
@@ -102,7 +108,7 @@ def prune(folder: Path, kept: Sequence[Path]) -> None:
 
 
 def row_of(wheel: str, sha256: str, archive: Archive, keeps_exports: bool = False) -> Row:
-    """Refuses a row that would be judged otherwise than its wheel."""
+    """Returns a wheel's trimmed row. Raises if that would be judged otherwise than the wheel."""
     if problem := next(filter(None, (b.problem for b in archive.reading.binaries.values())), None):
         raise CudafitError(f"{wheel} cannot be catalogued: {problem}")
     row = trimmed(wheel, sha256, archive.reading, keeps_exports)
