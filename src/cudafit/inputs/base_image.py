@@ -29,6 +29,8 @@ _HOLDS_NO_FRAMEWORK = re.compile(
 
 
 class Base(NamedTuple):
+    """A base image that was opened."""
+
     site: Site
     """Its environment is that of the Python which the image starts, if it has one."""
 
@@ -39,16 +41,16 @@ class Base(NamedTuple):
 
     @property
     def glibc(self) -> Version:
-        tree, folders = (
-            self.site.tree,
-            ("/lib64", "/usr/lib", f"/lib/{self.site.search.arch}-linux-gnu"),
-        )
+        """The version of its glibc. Empty if none is found."""
+        tree = self.site.tree
+        folders = ("/lib64", "/usr/lib", f"/lib/{self.site.search.arch}-linux-gnu")
         paths = filter(None, (tree.resolve(f"{folder}/libc.so.6") for folder in folders))
         names = (n for b in tree.binaries(list(paths)).values() for n in b.linkage.version_defs)
         return max((leading_version(name.removeprefix("GLIBC_"))[:2] for name in names), default=())
 
 
 def open_base(container: Container, arch: str, offline: bool) -> Base:
+    """Reads a container's base image from its registry."""
     from cudafit.images.registry import open_in_registry
 
     if not container.base or "$" in container.base:
@@ -63,13 +65,14 @@ def open_base(container: Container, arch: str, offline: bool) -> Base:
 
 
 def started_as(container: Container, image: Image) -> Image:
+    """Returns the image with the container's own variables and command."""
     own = {name: expanded(value, image.variables) for name, value in container.variables.items()}
     command = container.command or image.command
     return replace(image, variables=image.variables | own, command=command)
 
 
 def is_official(name: str) -> bool:
-    """Docker's own images, such as `python` and `postgres`, hold no CUDA."""
+    """Whether an image is one of Docker's own, such as `python`. Those hold no CUDA."""
     try:
         reference = parse_reference(name)
     except CudafitError:
@@ -78,10 +81,12 @@ def is_official(name: str) -> bool:
 
 
 def holds_no_framework(name: str) -> bool:
+    """Whether an image's name is that of a kind which comes with no GPU framework."""
     return is_official(name) or bool(_HOLDS_NO_FRAMEWORK.search(name))
 
 
 def python_by_name(name: str) -> Version:
+    """Returns the Python that an image's name suggests. Empty if it suggests none."""
     if found := re.search(r"(?:python:?|py)(3\.[0-9]+)", basename(name)):
         return leading_version(found[1])
     return next(((3, minor) for words, minor in _PYTHONS.items() if re.search(words, name)), ())

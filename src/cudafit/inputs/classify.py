@@ -95,13 +95,14 @@ def as_installs(names: Sequence[Name]) -> list[Name]:
 
 
 def classify(name: Name, kinds: Sequence[InputKind]) -> InputKind:
+    """Returns the first of `kinds` that fits a name, or else the last."""
     if isinstance(name, Requirements):
         return "requirement"
     return next((kind for kind in kinds[:-1] if _TESTS[kind](name, os.fspath(name))), kinds[-1])
 
 
 def file_format(path: Name) -> FileFormat:
-    """By its first bytes, or by its suffix where that makes for a clearer error."""
+    """Returns a file's format by its first bytes, or by its suffix for a clearer error."""
     with open(path, "rb") as file:
         head = file.read(512)
     suffix = os.path.splitext(path)[1].lower()
@@ -128,6 +129,7 @@ def _is_image_path(name: Name, text: str) -> bool:
 
 
 def _is_list(name: Name, text: str) -> bool:
+    """Whether a name is that of a requirements file or a lock, here or at a URL."""
     if isinstance(name, ListFile):
         return True
     is_file = _is_path(name, text) and not os.path.isdir(text)
@@ -135,6 +137,7 @@ def _is_list(name: Name, text: str) -> bool:
 
 
 def _is_project(name: Name, text: str) -> bool:
+    """Whether a name is that of a folder or a file that declares dependencies."""
     from cudafit.projects.folders import declaring_files, split_extras
     from cudafit.projects.formats import format_by_name, format_on_disk
 
@@ -150,7 +153,7 @@ def _is_project(name: Name, text: str) -> bool:
 
 
 def _is_requirement(name: Name, text: str) -> bool:
-    """Not what looks like a mistyped path: that is never sent to an index."""
+    """Whether a name reads as a requirement. What looks like a mistyped path goes to no index."""
     is_bare = re.fullmatch(_NAME, text) and not re.search(_FILE_NAME, text)
     return not _is_path(name, text) and bool(is_bare or re.match(_QUALIFIED, text))
 
@@ -164,6 +167,7 @@ def _is_source_path(name: Name, text: str) -> bool:
 
 
 def _is_path(name: Name, text: str) -> bool:
+    """Whether a name was given as a path object, or exists on disk."""
     return not isinstance(name, str) or os.path.lexists(text)
 
 

@@ -43,7 +43,7 @@ def locked_identity(names: Sequence[Name], arch: str, index_options: IndexOption
         stacks = read_project(os.fspath(name), context)
     except CudafitError:
         return None
-    said = []
+    declared = []
     for stack in stacks:
         text = stack.texts.get(stack.start.file, "")
         is_locked = stack.steps and all(step.locked for step in stack.steps) and not stack.container
@@ -55,7 +55,7 @@ def locked_identity(names: Sequence[Name], arch: str, index_options: IndexOption
             return None
         if any(map(_LOGIN.search, stack.texts.values())):
             return None
-        said.append((stack.name, stack.texts, stack.python, stack.gaps, stack.remarks))
+        declared.append((stack.name, stack.texts, stack.python, stack.gaps, stack.remarks))
     if not stacks or built_parts(name):
         return None
     asked = (
@@ -64,4 +64,4 @@ def locked_identity(names: Sequence[Name], arch: str, index_options: IndexOption
         index_options._replace(offline=False)._asdict(),
         python_version(index_options.python),
     )
-    return repr((asked, said, os.getcwd(), folders_stamp([own_folder()])))
+    return repr((asked, declared, os.getcwd(), folders_stamp([own_folder()])))

@@ -36,7 +36,7 @@ from cudafit.reach.assemble import assemble
 def open_site(
     name: Name | None, index_options: IndexOptions | None = None, system: TargetSystem | None = None
 ) -> Site:
-    """None stands for the active Python environment."""
+    """Returns the site that a name stands for. None stands for the active Python environment."""
     if name is None:
         tree, environment = active_environment()
         prefix = tree.on_disk(environment.prefix)
@@ -59,7 +59,7 @@ def open_site(
 def open_artifact(
     name: Name | None, index_options: IndexOptions | None = None, system: TargetSystem | None = None
 ) -> Artifact:
-    """For a caller that judges the site as it is. Assembling reads more of it."""
+    """Opens a name, and follows what its packages load. That reads more than `open_site` does."""
     if name is not None and classify(name, CHECK) == "list":
         system = system or TargetSystem()
         return next(open_declared(name, [system], index_options))[system]
@@ -71,7 +71,10 @@ def open_artifact(
 def open_declared(
     name: Name, systems: Sequence[TargetSystem], index_options: IndexOptions | None
 ) -> Iterator[dict[TargetSystem, Artifact]]:
-    """The environments that a project declares. Nothing, for what is no project."""
+    """Yields each environment that a project declares, by system.
+
+    Nothing, for what is no project.
+    """
     if (kind := classify(name, CHECK)) in ("list", "project"):
         from cudafit.inputs.project import open_project
 
@@ -81,7 +84,7 @@ def open_declared(
 
 
 def built_parts(name: Name) -> list[Name]:
-    """What a project's folder holds besides its declarations."""
+    """Returns the packages in a project's folder, and the folder itself if it holds binaries."""
     from cudafit.projects.folders import holds_binaries
 
     if not os.path.isdir(name):
@@ -98,19 +101,21 @@ def parts_of(name: Name) -> list[Name]:
 
 
 def _shown(name: Name) -> str:
+    """Returns a name as reports show it, without any login."""
     if not split_transport(name):
-        return (
-            shortened(redacted(name))
-            if isinstance(name, Requirements)
-            else redacted(os.fspath(name))
-        )
+        if isinstance(name, Requirements):
+            return shortened(redacted(name))
+        return redacted(os.fspath(name))
     # The @ before a digest ends no login.
     front, *digest = os.fspath(name).rsplit("@sha256:", 1)
     return "@sha256:".join([redacted(front), *digest])
 
 
 def packages_in(name: Name) -> list[Name]:
-    """A folder such as dist/ stands for its packages, and for itself if it may hold binaries."""
+    """Returns the packages in a folder such as dist/, and the folder if it may hold binaries.
+
+    Any other name stands for itself.
+    """
     if not os.path.isdir(name):
         return [name]
     packages, skipped = nested_in(Path(name))
@@ -137,6 +142,7 @@ def differs_by_system(name: Name | None) -> bool:
 
 
 def path_site(name: str, arch: str = "x86_64") -> Site:
+    """Returns the site of whatever is at a path: an image, an environment, a folder or a file."""
     os.stat(name)
     # An environment's python is only a link to one outside, which has none of its packages.
     path = meant_environment(Path(name).absolute()).resolve()

@@ -43,6 +43,7 @@ _GPU_IMAGE = re.compile(
 
 
 def context_for(index_options: IndexOptions, arch: str) -> Context:
+    """Returns what reading a project's files needs: a session, the CPU, extras and groups."""
     return Context(
         open_session(index_options),
         arch,
@@ -53,7 +54,7 @@ def context_for(index_options: IndexOptions, arch: str) -> Context:
 def open_project(
     name: str, systems: Sequence[TargetSystem], index_options: IndexOptions, is_list: bool = False
 ) -> Iterator[dict[TargetSystem, Artifact]]:
-    """One for each environment that it declares. None, for a folder that declares nothing."""
+    """Yields each environment that a project declares, as an artifact for each system."""
     by_arch = {
         arch: read_project(name, context_for(index_options, arch), is_list=is_list)
         for arch in dict.fromkeys(system.arch for system in systems)
@@ -67,20 +68,21 @@ def open_project(
             stack = next((stack for stack in stacks if stack.name == stack_name), stacks[0])
             key = system if _follows_driver(stack, index_options) else system._replace(cuda=())
             if key not in known:
-                known[key] = _Opening(stack, key, index_options).artifact()
+                known[key] = _StackOpener(stack, key, index_options).artifact()
             artifacts[system] = known[key]
         opened.append(artifacts)
     yield from _with_gpu(opened)
 
 
 def _follows_driver(stack: DeclaredStack, index_options: IndexOptions) -> bool:
+    """Whether the driver's CUDA decides what is installed, as for conda or uv's `auto` backend."""
     settings = (open_session(index_options, step.wanted.settings).settings for step in stack.steps)
     is_solved = stack.conda and stack.conda.locked is None and stack.conda.cuda is None
     return bool(is_solved) or any(own.torch_backend == "auto" for own in settings)
 
 
 def _with_gpu(opened: list[dict[TargetSystem, Artifact]]) -> list[dict[TargetSystem, Artifact]]:
-    """Of a deployment's services, only those that have to do with a GPU are reported."""
+    """Returns the services that have to do with a GPU, or else all. A remark names the others."""
     kept = [each for each in opened if any(map(_concerns_gpu, each.values()))] or opened
     if others := [next(iter(each.values())).name for each in opened if each not in kept]:
         names = listing(name.rpartition(" (")[2].rstrip(")") for name in others)
@@ -93,6 +95,7 @@ def _with_gpu(opened: list[dict[TargetSystem, Artifact]]) -> list[dict[TargetSys
 
 
 def _concerns_gpu(artifact: Artifact) -> bool:
+    """Whether an artifact is no service, or one that asks for a GPU or may need one."""
     assert artifact.project
     service = artifact.project.service
     files = (file for package in artifact.packages for file in package.files)
@@ -107,7 +110,9 @@ def _concerns_gpu(artifact: Artifact) -> bool:
     )
 
 
-class _Opening:
+class _StackOpener:
+    """Makes the artifact of one declared stack on one system, and notes what it could not judge."""
+
     def __init__(
         self, stack: DeclaredStack, system: TargetSystem, index_options: IndexOptions
     ) -> None:
@@ -116,6 +121,7 @@ class _Opening:
         self._pinned: set[str] = set()
 
     def artifact(self) -> Artifact:
+        """Returns the artifact. Unless the stack is strict, a failure to open it becomes a gap."""
         stack, index_options = self._stack, self._index_options
         python_version(index_options.python)  # a wrong flag is no fault of the project's
         try:
@@ -124,7 +130,7 @@ class _Opening:
         except CudafitError as error:
             if stack.is_strict:
                 raise
-            self._doubt(
+            self._add_gap(
                 f"its packages were not judged: {str(error).removeprefix(f'{stack.name}: ')}"
             )
             artifact = Artifact(name=stack.name, packages=(), kernel_names=lambda *_: [])
@@ -141,11 +147,12 @@ class _Opening:
         )
         return replace(artifact, project=project)
 
-    def _doubt(self, summary: str, uncertainty: Uncertainty = "open") -> None:
+    def _add_gap(self, summary: str, uncertainty: Uncertainty = "open") -> None:
         self._gaps.append(Gap(self._stack.start, summary, uncertainty))
 
     @cached_property
     def _base(self) -> Base | None:
+        """The base image. None if there is none, it is not worth reading, or it cannot be read."""
         container, service = self._stack.container, self._stack.service
         if not container or container.base == "scratch":
             return None
@@ -166,40 +173,48 @@ class _Opening:
 
     @cached_property
     def _glibc(self) -> Version:
+        """The glibc that wheels must suit: a container's own, or else the system's."""
         if self._stack.container:
             return self._base.glibc if self._base else ()
         return parse_version(self._system.glibc)[:2] if self._system.glibc else ()
 
     @cached_property
     def _conda(self) -> list[CondaFile]:
+        """The conda packages of the stack, from its lock or by solving its specs."""
         conda, system = self._stack.conda, self._system
-        if not conda or conda.locked is not None or not conda.specs:
-            return (conda and conda.locked) or []
+        if not conda:
+            return []
+        if conda.locked is not None or not conda.specs:
+            return conda.locked or []
         has_python = any(re.match(r"(.*::)?python\b(?!-)", spec) for spec in conda.specs)
-        asked = (
-            self._index_options.python
-            and not has_python
-            and python_version(self._index_options.python)
-        )
-        specs = [*conda.specs, *([f"python={dotted(asked)}"] if asked else [])]
-        cuda = system.cuda if conda.cuda is None else conda.cuda or None
+        specs = list(conda.specs)
+        if self._index_options.python and not has_python:
+            specs.append(f"python={dotted(python_version(self._index_options.python))}")
+        cuda: Version | None = system.cuda
+        if conda.cuda is not None:
+            cuda = conda.cuda or None
         offline = self._index_options.offline
         try:
             return solve_for_system(specs, conda.channels, system.arch, self._glibc, cuda, offline)
         except CudafitError as error:
-            self._doubt(f"its conda packages were not judged: {error}", "unpinned")
+            self._add_gap(f"its conda packages were not judged: {error}", "unpinned")
             return []
 
     @cached_property
     def _python(self) -> Version:
+        """The Python to choose wheels for.
+
+        It is conda's, else that of --python, else the allowed one that is nearest to the project's,
+        the image's or this machine's.
+        """
         stack, base = self._stack, self._base
         if own := next((file.version for file in self._conda if file.name == "python"), None):
             return leading_version(own)[:2]
         if self._index_options.python:
             return python_version(self._index_options.python)
-        found = (base and base.site.python_version) or (
-            stack.container and python_by_name(stack.container.base)
-        )
+        found = base.site.python_version if base else ()
+        if not found and stack.container:
+            found = python_by_name(stack.container.base)
         usual = stack.python[:2] or found or python_version(None)
         allowed = [v for v in (usual, *PYTHONS) if Platform(v).satisfies(stack.requires_python)]
         if not allowed and (exact := re.search(r"==\s*(3\.[0-9]+\.[0-9]+)", stack.requires_python)):
@@ -212,6 +227,7 @@ class _Opening:
         return chosen
 
     def _site(self) -> Site:
+        """Returns the site that the stack's installers would leave."""
         stack, base, index_options = self._stack, self._base, self._index_options
         container = stack.container
         is_shared = bool(
@@ -272,7 +288,7 @@ class _Opening:
         self._remarks.append(f"read {len(read)} of its {total}: those that have to do with CUDA")
         base = self._base
         if base and any(touches_gpu(b) for p in base.packages for b in p.binaries.values()):
-            self._doubt(
+            self._add_gap(
                 "conda's packages were chosen without those of the base image", "everything"
             )
         return read
@@ -283,7 +299,10 @@ def _as_pip_names_it(name: str) -> str:
 
 
 def _with_sources(outcome: InstallResult, stack: DeclaredStack) -> list[ResolvedFile]:
-    """A fix's command does not read the project, and would look for source on another index."""
+    """Returns the files, with `has_sdist` unknown if the project names other sources.
+
+    A fix's command does not read the project, and would look for source on another index.
+    """
     stated = (step.wanted.settings for step in stack.steps)
     is_elsewhere = any(
         s.extra_indexes or s.first_indexes or s.own_indexes or s.find_links or s.no_index

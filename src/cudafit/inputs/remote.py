@@ -39,7 +39,10 @@ def remote_site(
     system: TargetSystem,
     open_file: Callable[[str], Site],
 ) -> Site:
-    """`open_file` opens a download that is not a wheel."""
+    """Returns the site of a URL or of requirements.
+
+    `open_file` opens a download that is no wheel.
+    """
     site = _open(name, kind, index_options, system, open_file)
     site.asked_python = index_options.python and dotted(python_version(index_options.python)[:2])
     site.index_url = (
@@ -64,12 +67,13 @@ def _open(
     wanted = InstallRequest([parse_requirement(text.strip(), Path.cwd()) for text in texts])
     if not (files := Resolver(session, platform).files(wanted, index_options.dependencies)):
         raise DamagedError(f"its marker rules out {platform}")
-    asked = [chosen for chosen in files[: len(texts)] if chosen.is_asked or not texts[1:]]
+    asked = [chosen for chosen in files[: len(texts)] if chosen.is_asked or len(texts) == 1]
     label = listing((f"{chosen.name} {chosen.version}".strip() for chosen in asked), most=3)
     return site_of(label, files, session, platform, index_options.dependencies)
 
 
 def open_session(index_options: IndexOptions, from_file: Settings | None = None) -> Session:
+    """Returns a session with the user's settings, overlaid by a file's and then by the flags."""
     index = index_options.index_url and as_url(index_options.index_url, Path.cwd())
     flags = Settings(index=index or None, offline=index_options.offline)
     own = user_settings(trusted=index_options.trusting([index_options.index_url]).trusted)
@@ -77,6 +81,7 @@ def open_session(index_options: IndexOptions, from_file: Settings | None = None)
 
 
 def _open_url(url: str, session: Session, open_file: Callable[[str], Site]) -> Site:
+    """Returns the site of a URL. A wheel is read in place, and anything else is downloaded."""
     link = IndexFile.of_url(session.logins.learn(as_url(url, Path.cwd())))
     if link.is_wheel:
         wheels = read_wheels([replace(link, insists=bool(link.digests))], session)
@@ -103,7 +108,10 @@ def _open_url(url: str, session: Session, open_file: Callable[[str], Site]) -> S
 
 
 def python_version(asked: str | None) -> Version:
-    """By default the active environment's, since that is where pip would install."""
+    """Returns the version that --python gives.
+
+    By default it is the active environment's, since that is where pip would install.
+    """
     if asked is not None:
         if not (match := _PYTHON.fullmatch(asked.strip())):
             raise CudafitError(f"--python takes a version such as 3.11, not {asked!r}")

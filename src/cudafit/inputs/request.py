@@ -27,7 +27,7 @@ _A_BUILD = re.compile(r"/(cu[0-9]+|cpu)/?$")
 def read_request(
     names: Sequence[str], index_options: IndexOptions
 ) -> tuple[InstallRequest, Session]:
-    """All that the names ask of pip, as one call."""
+    """Returns all that the names ask of pip as one request, and a session for its indexes."""
     wanted, index_options = InstallRequest(), index_options.trusting(names)
     for name in names:
         if classify(name, RESOLVE) == "requirement":
@@ -62,13 +62,14 @@ def read_request(
 
 
 def conda_specs(names: Sequence[str], index_options: IndexOptions) -> list[str] | None:
-    """The names, with each conda project's specs in its place. None if none is such a project."""
+    """Returns the names, with each conda project's specs in its place. None if none is one."""
     stacks = {n: _stack_of(n, index_options) for n in names if classify(n, RESOLVE) == "project"}
     listed = {name: stack.conda.specs for name, stack in stacks.items() if stack.conda}
     return [spec for name in names for spec in listed.get(name, [name])] if listed else None
 
 
 def _stack_of(name: str, index_options: IndexOptions) -> DeclaredStack:
+    """Returns the first stack in a project or a list that asks for any package."""
     is_list = classify(name, RESOLVE) == "list"
     stacks = read_project(name, context_for(index_options, "x86_64"), is_list=is_list, locks=False)
     if refused := [sentence for stack in stacks for sentence in stack.refused_sources]:
@@ -84,10 +85,11 @@ def _stack_of(name: str, index_options: IndexOptions) -> DeclaredStack:
 
 
 def platform_for(targets: Sequence[Target], python: str | None) -> Platform:
-    """The oldest glibc decides."""
+    """Returns the one platform whose wheels suit every target. The oldest glibc decides."""
     if len(arches := sorted({target.arch for target in targets})) > 1:
         raise CudafitError(f"no stack serves both {listing(arches)}; resolve them apart")
-    if (systems := sorted({"windows" if t.os == "windows" else "linux" for t in targets}))[1:]:
+    systems = sorted({"windows" if t.os == "windows" else "linux" for t in targets})
+    if len(systems) > 1:
         raise CudafitError("no wheel is for both Linux and Windows; resolve for each alone")
     glibcs = (parse_version(target.glibc)[:2] for target in targets if target.glibc)
     return Platform(python_version(python), arches[0], min(glibcs, default=()), systems[0])

@@ -34,6 +34,8 @@ _NAME = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?")
 
 
 class InstallResult(NamedTuple):
+    """What a stack's installers would leave, and what of it could not be judged."""
+
     files: list[ResolvedFile]
     gone: set[str]
     """What was there before the first call, and is removed or replaced."""
@@ -49,12 +51,13 @@ def follow_steps(
     cuda: Version,
     index_options: IndexOptions,
 ) -> InstallResult:
-    """`there` has the versions of what an image or conda has installed already."""
+    """Returns what a stack's installers would leave, after all their calls.
+
+    `there` has the versions of what an image or conda has installed already.
+    """
     files: dict[str, ResolvedFile] = {}
-    versions, outcome = (
-        dict(there),
-        InstallResult([], set(), set(), [], open_session(index_options)),
-    )
+    versions = dict(there)
+    outcome = InstallResult([], set(), set(), [], open_session(index_options))
     session = outcome.session
     for step in stack.steps:
         for name in step.removes:
@@ -63,11 +66,10 @@ def follow_steps(
         if not (step.locked or step.wanted.requirements):
             continue
         session = session.under(_session_for(step, cuda, index_options).settings)
-        call = _Call(stack, step, session, platform, outcome.gaps)
+        call = _InstallerCall(stack, step, session, platform, outcome.gaps)
         chosen = call.files(versions, index_options.dependencies)
-        files = {c.name: c for c in chosen} | {
-            n: c for n, c in files.items() if n not in {c.name for c in chosen}
-        }
+        new = {c.name: c for c in chosen}
+        files = new | {name: file for name, file in files.items() if name not in new}
         versions |= {c.name: c.version for c in chosen}
         exact = (r.name for r in step.wanted.requirements if r.url or is_pinned(r.specifier))
         session = call.session
@@ -83,7 +85,9 @@ def _session_for(step: InstallStep, cuda: Version, index_options: IndexOptions) 
     return Session(replace(settings, extra_indexes=()) if is_own else settings)
 
 
-class _Call:
+class _InstallerCall:
+    """One call of pip or uv. What it cannot judge is added to `gaps`."""
+
     def __init__(
         self,
         stack: DeclaredStack,
@@ -97,6 +101,7 @@ class _Call:
         self._resolver = Resolver(session, platform)
 
     def files(self, there: dict[str, str], dependencies: bool) -> list[ResolvedFile]:
+        """Returns the files that the call installs. `there` has the versions that it finds."""
         step = self._step
         if step.locked:
             return step.locked(self._platform, self.session)
@@ -122,7 +127,11 @@ class _Call:
         return chosen
 
     def _as_published(self, requirement: Requirement) -> Requirement:
-        """A list of what was installed says `torch==2.8.0+cu126`, and not where that came from."""
+        """Returns a pin such as `torch==2.8.0+cu126` in a form that can be had.
+
+        A list of what was installed does not say where that came from. The main index's own build
+        loses its suffix, and for any other, PyTorch's index is added to the session.
+        """
         name, torch = requirement.name, families()["torch"]
         pin = re.fullmatch(r"==([0-9.]+)\+(cpu|cu[0-9]+)", str(requirement.specifier))
         if not (pin and name in (*torch.names, *torch.companions) and self._problem(requirement)):
@@ -136,7 +145,10 @@ class _Call:
         return requirement
 
     def _unmet(self, chosen: list[ResolvedFile], kept: dict[str, str]) -> Iterator[str]:
-        """An installer replaces what is there only if a new package needs another release."""
+        """Yields the kept packages whose release a chosen one rules out.
+
+        An installer replaces what is there only if a new package needs another release.
+        """
         if not chosen:
             return
         for package in site_of(
@@ -171,7 +183,7 @@ class _Call:
         for requirement, problem in zip(asked, problems, strict=True):
             if problem and requirement.name not in _INSTALLERS:
                 summary = f"{requirement.name} was not judged: {problem}"
-                self._doubt(requirement.name, summary, "libraries", _pin_of(requirement))
+                self._add_gap(requirement.name, summary, "libraries", _pin_of(requirement))
         if self._stack.is_strict and not (wanted.requirements or any(g.pin for g in self._gaps)):
             raise failure
         wanted.present += [r.name for r in asked if r not in wanted.requirements]
@@ -179,7 +191,7 @@ class _Call:
             return self._resolver.files(wanted, follows)
         except CudafitError as error:
             self.session.resume()
-            self._doubt(
+            self._add_gap(
                 "",
                 f"only the pinned packages were judged, since the whole has no solution: {error}",
             )
@@ -192,9 +204,9 @@ class _Call:
         """Goes on without the extra indexes that do not answer. Returns the error of one."""
         settings = self.session.settings
         extra = (*settings.first_indexes, *settings.extra_indexes, *settings.find_links)
-        lost = {url: error for url in extra if (error := self._unreached(url))}
+        lost = {url: error for url in extra if (error := self._connection_error(url))}
         for error in lost.values():
-            self._doubt(
+            self._add_gap(
                 "", f"an index that may hold other builds was not read: {error}", "unpinned"
             )
         answering = replace(
@@ -207,7 +219,8 @@ class _Call:
         self._resolver = Resolver(self.session, self._platform)
         return next(iter(lost.values()), None)
 
-    def _unreached(self, url: str) -> OutOfReachError | None:
+    def _connection_error(self, url: str) -> OutOfReachError | None:
+        """Returns the error of a URL whose server gives no answer at all."""
         if url.startswith("http"):
             session = self.session.impatient()
             try:
@@ -229,18 +242,19 @@ class _Call:
             if not requirement.url:
                 self._resolver.first_choice(name, [requirement])
             elif self._resolver.direct(name, requirement.url).wheel:
-                return self._unreached(requirement.url)
+                return self._connection_error(requirement.url)
         except CudafitError as error:
             return error if requirement.url else lost_index or error
         return None
 
-    def _doubt(
+    def _add_gap(
         self,
         name: str,
         summary: str,
         uncertainty: Uncertainty = "open",
         pin: tuple[str, str] | None = None,
     ) -> None:
+        """Notes a gap, once, at the line that asks for this package."""
         gap = Gap(
             self._step.wanted.lines.get(name, self._stack.start), summary, uncertainty, pin=pin
         )
@@ -266,5 +280,6 @@ def _allows(requirement: Requirement, version: str) -> bool:
 
 
 def _is_met(requirement: Requirement, there: dict[str, str]) -> bool:
+    """Whether a requirement with no URL and no extras is met by what is there."""
     is_plain = not (requirement.url or requirement.extras)
     return is_plain and requirement.name in there and _allows(requirement, there[requirement.name])
