@@ -19,13 +19,14 @@ _VALUE = re.compile(r"(?<!\$)\{(\w+)\}")
 def filled(
     template: str, values: Mapping[str, str], quote: Callable[[str], str] = str
 ) -> str | None:
-    """None if a value is not known."""
+    """Returns the template with each `{name}` filled in. None if a value is not known."""
     if not values.keys() >= set(_VALUE.findall(template)):
         return None
     return _VALUE.sub(lambda name: quote(values[name[1]]), template)
 
 
 def advised(names: Iterable[str], values: Mapping[str, str], situation: Situation) -> list[Remedy]:
+    """Returns the remedies of the named rows that apply to a log's values, each once."""
     remedies: dict[object, Remedy] = {}
     for row in filter(None, map(advice_row, names)):
         if not _applies(row, values):
@@ -43,6 +44,7 @@ def advised(names: Iterable[str], values: Mapping[str, str], situation: Situatio
 
 
 def _applies(row: AdviceRow, values: Mapping[str, str]) -> bool:
+    """Whether a row's conditions hold for a log's values."""
     unless = (row.unless,) if isinstance(row.unless, str) else row.unless
     is_wanted = all(
         key in values and any(fnmatchcase(values[key], glob) for glob in globs.split("|"))
@@ -59,7 +61,7 @@ def _applies(row: AdviceRow, values: Mapping[str, str]) -> bool:
 
 
 def _newer_driver(oldest: str | None, situation: Situation) -> tuple[Remedy, ...]:
-    """With the GPU known, only a driver that supports it is offered."""
+    """Returns the ways to get a driver from `oldest` on, which supports the GPU if known."""
     target, gpu = situation.target, situation.fault.gpu
     if gpu and oldest and target.os == "linux":
         return driver_remedies(target, gpu, cuda=cuda_of_driver(parse_version(oldest)))
@@ -67,6 +69,7 @@ def _newer_driver(oldest: str | None, situation: Situation) -> tuple[Remedy, ...
 
 
 def _of_row(row: AdviceRow, values: Mapping[str, str], is_linux: bool) -> Iterator[Remedy]:
+    """Yields a row's remedy, if all its values are known and it suits the system."""
     packages = (*row.remove, *row.pip, *row.conda, *row.apt)
     texts = (row.summary, row.command, *packages, *row.set.values())
     if all(filled(text, values) is not None for text in texts):

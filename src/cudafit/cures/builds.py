@@ -24,14 +24,18 @@ from cudafit.rules.libraries.platform import tagged_glibc
 
 
 def for_code(situation: Situation, need: NeedsKernels) -> tuple[Remedy, ...]:
+    """Returns the remedies for a package that lacks kernels for the GPU."""
     if need.is_refused:
         return tuple(searches(situation))
-    native = () if need.machine_code == "or-ptx" else _other_build(situation, natively=True)
-    return native if native or need.machine_code == "only" else _other_build(situation)
+    if need.machine_code != "or-ptx":
+        native = _other_build(situation, natively=True)
+        if native or need.machine_code == "only":
+            return native
+    return _other_build(situation)
 
 
 def for_driver(situation: Situation, need: NeedsCuda) -> tuple[Remedy, ...]:
-    """Replacements that start on this driver. No one should build a framework just for that."""
+    """Returns replacements that start on this driver. No one should build a framework for that."""
     package, gpu = situation.package, situation.fault.gpu
     if need.compiles_ptx:
         return _other_build(situation)
@@ -47,6 +51,7 @@ def for_driver(situation: Situation, need: NeedsCuda) -> tuple[Remedy, ...]:
 
 
 def for_gpu(situation: Situation, need: NeedsGpuBuild) -> tuple[Remedy, ...]:
+    """Returns the remedies that replace a package's CPU build with its GPU build."""
     package = situation.package
     framework = frameworks().get(package.framework or "")
     gpu = min((gpu.compute for gpu in situation.target.gpus if gpu.compute), default=None)
@@ -58,27 +63,30 @@ def for_gpu(situation: Situation, need: NeedsGpuBuild) -> tuple[Remedy, ...]:
         return ()
     if package.conda:
         return (conda_search(package, situation.target),)
-    install = situation.install("pip", framework.packages[1 if framework.packages[1:] else 0])
+    gpu_package = framework.packages[1] if len(framework.packages) > 1 else framework.packages[0]
+    install = situation.install("pip", gpu_package)
     fallback = in_environment("Install its GPU build, and check that", install)
     if situation.target.os == "windows":
-        removal = [situation.remove("pip", package.name)] if situation.artifact.installed else []
-        replacement = replace(fallback, actions=(*removal, install))
-        fallback = (
-            next(searches(situation), fallback) if package.name in install.specs else replacement
-        )
+        if package.name in install.specs:
+            fallback = next(searches(situation), fallback)
+        elif situation.artifact.installed:
+            fallback = replace(fallback, actions=(situation.remove("pip", package.name), install))
     return published_build(situation, framework.cpu_build_of, gpu) or (fallback,)
 
 
 def only_on_linux(name: str, why: str) -> Iterator[Remedy]:
+    """Yields the remedy of using WSL2, for a package that has no GPU build for Windows."""
     install = Call(("wsl.exe", "--install"))
     yield on_host(f"{why}. Use {name} under WSL2, which this sets up", install, needs_reboot=True)
 
 
 def for_glibc(situation: Situation, need: NeedsGlibc) -> tuple[Remedy, ...]:
+    """Returns the remedies for a package that needs a newer glibc than the fault found."""
     return for_older_glibc(situation, parse_version(situation.fault.found[0]))
 
 
 def for_older_glibc(situation: Situation, have: Version) -> tuple[Remedy, ...]:
+    """Returns the ways to get a build of the package that runs on the glibc `have`."""
     glibc, package, target = dotted(have[:2]), situation.package, situation.target
     if package.conda:
         return (conda_search(package, target),)
@@ -99,7 +107,10 @@ def for_older_glibc(situation: Situation, have: Version) -> tuple[Remedy, ...]:
 
 
 def conda_search(package: Package, target: Target, *beside: Package) -> Remedy:
-    """pip would write over what conda installed, and leave the rest of that stack behind."""
+    """Returns the remedy that runs `cudafit resolve --conda` for these packages.
+
+    pip would write over what conda installed, and leave the rest of that stack behind.
+    """
     names = [_on_conda_forge(each) for each in (package, *beside)]
     summary = f"Find conda-forge's newest {names[0]} that runs there, with dependencies to match"
     words = ("cudafit", "resolve", "--conda", *names, *target_flags([target]))
@@ -107,6 +118,7 @@ def conda_search(package: Package, target: Target, *beside: Package) -> Remedy:
 
 
 def searches(situation: Situation) -> Iterator[Remedy]:
+    """Yields the remedy that runs `cudafit resolve` for the package, if it may be published."""
     package, artifact, target = situation.package, situation.artifact, situation.target
     family = families().get(package.framework or "")
     is_published = package.version or (situation.is_from_log and family and target.gpus)
@@ -116,8 +128,10 @@ def searches(situation: Situation) -> Iterator[Remedy]:
         name = family.names[0] if family else package.name
         words = ["cudafit", "resolve", name, *target_flags([target])]
         python = situation.python if artifact.installed else artifact.asked_python
-        words += ["--python", python] if python else []
-        words += ["--index-url", artifact.index_url] if artifact.index_url else []
+        if python:
+            words += ["--python", python]
+        if artifact.index_url:
+            words += ["--index-url", artifact.index_url]
         summary = f"Find the newest {name} that runs there, with dependencies to match"
         if not (family or situation.is_from_index):
             summary = f"Only if the index's {name} is the same project, find a release that runs"
@@ -125,16 +139,22 @@ def searches(situation: Situation) -> Iterator[Remedy]:
 
 
 def _on_conda_forge(package: Package) -> str:
-    """The name to ask for: CuPy's files are cupy-core's, but its libraries come with cupy."""
+    """Returns the name to ask conda-forge for.
+
+    CuPy's files are cupy-core's, but its libraries come with cupy.
+    """
     framework = frameworks().get(package.framework or "")
-    family = families().get((framework and framework.cpu_build_of) or package.framework or "")
-    return (family and family.conda) or (package.conda or package).name
+    gpu_project = framework.cpu_build_of if framework else None
+    family = families().get(gpu_project or package.framework or "")
+    if family and family.conda:
+        return family.conda
+    return (package.conda or package).name
 
 
 def _other_build(
     situation: Situation, *, natively: bool = False, has_code: bool = False
 ) -> tuple[Remedy, ...]:
-    """Replacements that have code for this GPU and, if any does, start on this driver."""
+    """Returns replacements that have code for this GPU and, if any does, start on this driver."""
     card, package, files = situation.fault.gpu, situation.package, situation.files
     if not (card and (gpu := card.compute)):
         return ()
@@ -165,6 +185,7 @@ def _other_build(
 
 
 def _old_cudnn(situation: Situation, gpu: Capability) -> Remedy:
+    """Returns the remedy that installs the last cuDNN with code for an old GPU."""
     owners = (situation.named(file.owner) for file in situation.files)
     install = situation.install("pip", OLD_CUDNN)
     if any(owner and owner.conda for owner in owners):
@@ -173,6 +194,7 @@ def _old_cudnn(situation: Situation, gpu: Capability) -> Remedy:
 
 
 def _nvidia_library(situation: Situation, file: File, gpu: Capability) -> Iterator[Remedy]:
+    """Yields the remedy for one of NVIDIA's own wheels: that of another CUDA, or a newer one."""
     library = whole_library_of(file.name)
     majors = [kit[0] for kit in startable_toolkits(situation, gpu) or toolkits_for(gpu)]
     if not (library and majors):

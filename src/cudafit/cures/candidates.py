@@ -47,6 +47,7 @@ def candidates(situation: Situation) -> list[Cure]:
 
 
 def _of_remedy(remedy: Remedy) -> Iterator[Cure]:
+    """Yields what a solver can try of a remedy: its plain installs, or its variables alone."""
     settings = tuple(action for action in remedy.actions if isinstance(action, SetVariable))
     is_literal = all(isinstance(setting.value, str) for setting in settings)
     if settings and settings == remedy.actions and is_literal:
@@ -59,6 +60,7 @@ def _of_remedy(remedy: Remedy) -> Iterator[Cure]:
 
 
 def _contemporaries(situation: Situation) -> list[ContemporaryCure]:
+    """Returns the cures that take a dependency back to the time of the package that uses it."""
     package = situation.package
     match situation.fault.need:
         case NeedsWorkingImport(failure):

@@ -22,6 +22,7 @@ from cudafit.rules.cuda_versions import usable_toolkits
 
 
 def for_toolkit(situation: Situation, need: NeedsToolkit) -> Iterator[Remedy]:
+    """Yields the ways to install a CUDA toolkit without its driver."""
     version = dotted(need.release)
     if situation.target.os == "windows":
         yield on_host(f"Install CUDA {version} from NVIDIA's toolkit archive, without its driver")
@@ -42,6 +43,7 @@ def for_toolkit(situation: Situation, need: NeedsToolkit) -> Iterator[Remedy]:
 
 
 def for_host_compiler(situation: Situation, need: NeedsHostCompiler) -> Iterator[Remedy]:
+    """Yields the ways to install a GCC that nvcc accepts."""
     major = f"-{need.newest_gcc}" if need.newest_gcc and need.has_one else ""
     spec = f"gxx={need.newest_gcc}" if need.newest_gcc else "gxx"
     yield in_shell(
@@ -60,24 +62,23 @@ def for_host_compiler(situation: Situation, need: NeedsHostCompiler) -> Iterator
 
 
 def for_tools(situation: Situation, need: NeedsTools) -> Iterator[Remedy]:
+    """Yields the ways to install the compilers and headers that a package calls as it runs."""
     package, names = situation.package, set(need.names)
     framework = frameworks().get(package.framework or "")
     if framework and names & {"ptxas", "libdevice"}:
         if framework.compiles:
             yield reinstall(situation, package)
         elif package.cuda:
-            wheel = "nvidia-cuda-nvcc" + (
-                "-cu12" if package.cuda < (13,) else f"=={package.cuda[0]}.*"
-            )
+            wheel = f"nvidia-cuda-nvcc=={package.cuda[0]}.*"
+            if package.cuda < (13,):
+                wheel = "nvidia-cuda-nvcc-cu12"
             yield in_environment("Install NVIDIA's compiler wheel", situation.install("pip", wheel))
     if "nvcc" in names:
         hosts = (other.cuda for other in situation.artifact.packages if other.framework)
         usable = usable_toolkits([situation.target])[-1:]
         if release := next((cuda for cuda in (*hosts, *usable) if cuda[1:]), None):
             yield from for_toolkit(situation, NeedsToolkit(release))
-    headers = f"python{situation.python or 3}-dev"
-    if specs := [
-        spec for tool, spec in (("cc", "gcc"), ("python-headers", headers)) if tool in names
-    ]:
+    from_apt = {"cc": "gcc", "python-headers": f"python{situation.python or 3}-dev"}
+    if specs := [spec for tool, spec in from_apt.items() if tool in names]:
         install = Install("apt", tuple(specs))
         yield in_environment("On Debian or Ubuntu, install what it lacks", install, needs_root=True)

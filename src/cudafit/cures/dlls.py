@@ -1,4 +1,4 @@
-"""Cures on Windows for a DLL that is absent or the wrong copy, and for a build without CUDA."""
+"""Cures on Windows for a DLL that is absent or the wrong copy."""
 
 from collections.abc import Iterator
 from posixpath import basename, dirname
@@ -20,6 +20,7 @@ _WINGET = Call(("winget", "install", "--exact", "--id", "Microsoft.VCRedist.2015
 
 
 def for_dll(situation: Situation, need: NeedsLibrary) -> list[Remedy]:
+    """Returns the remedies for DLLs that are absent, or for the wrong copy of one."""
     if link := situation.wrong_copy:
         return list(_for_wrong_copy(situation, link))
     ways = dict.fromkeys(way for name in need.sonames for way in _for_absent(situation, name))
@@ -37,7 +38,7 @@ def _for_absent(situation: Situation, name: str) -> Iterator[Remedy]:
     elif is_visual_cpp(name):
         yield from _cpp_runtime(situation)
     elif copy := next(other_copies(artifact, name), None):
-        yield _shown_to_windows(situation, dirname(copy.location))
+        yield _add_dll_folder(situation, dirname(copy.location))
     elif library := whole_library_of(name):
         yield from supplies(situation, name)
         cuda = dotted(cuda_of_soname(name) or situation.package.cuda[:1])
@@ -45,17 +46,19 @@ def _for_absent(situation: Situation, name: str) -> Iterator[Remedy]:
         if situation.searches_path:
             yield on_host(f"Or install {what} for CUDA {cuda} from NVIDIA, with its DLLs on PATH")
     else:
-        yield from _supplied(situation, name)
+        yield from _from_supplier(situation, name)
 
 
-def _shown_to_windows(situation: Situation, folder: str) -> Remedy:
+def _add_dll_folder(situation: Situation, folder: str) -> Remedy:
+    """Returns the remedy that has Windows look in a folder: by PATH, or os.add_dll_directory."""
     if situation.searches_path:
         summary = "Put the installed copy's folder on PATH"
         return in_environment(summary, SetVariable("PATH", folder, "prepend"))
     return Remedy(f"Call os.add_dll_directory({windows_path(folder)!r}) before the import")
 
 
-def _supplied(situation: Situation, name: str) -> Iterator[Remedy]:
+def _from_supplier(situation: Situation, name: str) -> Iterator[Remedy]:
+    """Yields the way to get a DLL that is not NVIDIA's."""
     supplier = dll_supplier(name)
     if supplier and (there := situation.named(supplier.pip)):
         yield from other_build_of(situation, there)
@@ -70,6 +73,7 @@ def _supplied(situation: Situation, name: str) -> Iterator[Remedy]:
 
 
 def _cpp_runtime(situation: Situation) -> Iterator[Remedy]:
+    """Yields the remedy that updates the Visual C++ runtime."""
     if situation.artifact.is_conda:
         update = situation.install("conda", "vc14_runtime>=14.40")
         yield in_environment("Update the environment's Visual C++ runtime", update)
@@ -88,10 +92,9 @@ def _for_wrong_copy(situation: Situation, link: Resolved) -> Iterator[Remedy]:
         yield from _cpp_runtime(situation)
     elif owner and owner.version:
         yield reinstall(situation, owner)
-        yield from (
-            supplies(situation, link.soname)
-            if whole_library_of(link.soname)
-            else searches(situation)
-        )
+        if whole_library_of(link.soname):
+            yield from supplies(situation, link.soname)
+        else:
+            yield from searches(situation)
     elif not undone:
         yield from _for_absent(situation, link.soname)

@@ -30,9 +30,9 @@ _USUAL_DISTRIBUTION = "ubuntu"
 
 
 def driver_remedies(target: Target, gpu: Gpu | None, *, cuda: Version) -> tuple[Remedy, ...]:
-    """How this GPU gets a driver that reports at least `cuda`, the least invasive way first.
+    """Returns the ways for this GPU to get a driver that reports at least `cuda`.
 
-    Empty if no driver does both.
+    The least invasive comes first. There are none if no such driver supports the GPU.
     """
     if gpu is None:
         return (any_newer_driver(target, driver_floor(cuda, target.os)),)
@@ -51,7 +51,7 @@ def driver_remedies(target: Target, gpu: Gpu | None, *, cuda: Version) -> tuple[
 
 
 def any_newer_driver(target: Target, oldest: str | None) -> Remedy:
-    """Where the GPU is not known, and so no branch can be named."""
+    """Returns the remedy of a newer driver where the GPU is not known, so no branch is named."""
     summary = f"Install driver {oldest} or newer" if oldest else "Install a newer driver"
     if target.os != "linux":
         return on_host(summary, needs_reboot=True)
@@ -62,7 +62,10 @@ def any_newer_driver(target: Target, oldest: str | None) -> Remedy:
 
 
 def install_driver(target: Target, gpu: Gpu, *, oldest: int = 0) -> Remedy:
-    """Install a branch from `oldest` on that has this GPU, and if possible its neighbours too."""
+    """Returns the remedy that installs a branch from `oldest` on that supports this GPU.
+
+    If possible it supports the machine's other GPUs too.
+    """
     probe = target.probe or Probe()
     branch = _branch_for(target, gpu, oldest)
     wanted = f"driver {branch}"
@@ -88,19 +91,25 @@ def install_driver(target: Target, gpu: Gpu, *, oldest: int = 0) -> Remedy:
     kept = [g.compute for g in (gpu, *target.gpus) if g.compute and not has_dropped((branch,), g)]
     is_open = all(capability >= _FIRST_OPEN_CAPABILITY for capability in kept)
     summary = "On the container's host, install " if probe.container else "Install "
-    summary += wanted + (f", from {installer.origin}" if installer.origin else "")
+    summary += wanted
+    if installer.origin:
+        summary += f", from {installer.origin}"
+    if not own:
+        summary += "; on Ubuntu"
     return on_host(
-        summary + ("" if own else "; on Ubuntu"),
+        summary,
         ChangeDriver(branch, own or _USUAL_DISTRIBUTION, is_open),
         needs_reboot=True,
     )
 
 
 def _first_branch(gpu: Gpu) -> int:
+    """Returns the oldest branch that knows this GPU, or 0 if that is not known."""
     return (first_branch(gpu.compute) if gpu.compute else None) or 0
 
 
 def _branch_for(target: Target, gpu: Gpu, oldest: int) -> int:
+    """Returns the branch to advise for this GPU, and if possible for the machine's others."""
     oldest, last = max(oldest, _first_branch(gpu)), last_branch(gpu)
     if last:
         return last
@@ -113,6 +122,7 @@ def _branch_for(target: Target, gpu: Gpu, oldest: int) -> int:
 
 
 def _forward_compat(target: Target, gpu: Gpu, cuda: Version) -> tuple[Remedy, ...]:
+    """Returns the remedy of a forward-compatibility package, if this GPU and driver take one."""
     if gpu.kind != "datacenter" or not target.driver or (target.probe and target.probe.wsl):
         return ()
     driver = parse_version(target.driver)
@@ -134,6 +144,7 @@ def _forward_compat(target: Target, gpu: Gpu, cuda: Version) -> tuple[Remedy, ..
 
 
 def _beyond_tables(cuda: Version) -> Remedy:
+    """Returns the advice for a CUDA that is newer than the tables."""
     return on_host(
         f"Install a driver for CUDA {dotted(cuda)}, which is newer than cudafit's tables; "
         "a newer cudafit can name it",
@@ -142,6 +153,7 @@ def _beyond_tables(cuda: Version) -> Remedy:
 
 
 def _jetpack(gpu: Gpu, cuda: Version) -> tuple[Remedy, ...]:
+    """Returns the remedy that flashes the oldest JetPack with this CUDA, if the chip has one."""
     for l4t, release in jetson_releases().items():
         if gpu.capability in release.chips and parse_version(release.cuda) >= cuda[:2]:
             remedy = on_host(

@@ -19,7 +19,7 @@ def with_fix_first(fault: Fault, target: Target, artifact: Artifact) -> tuple[Re
         return own
     link = Situation(fault.behind or fault, target, artifact).wrong_copy
     is_a_variables_fault = link and remedy_for_variable(artifact, link)
-    if is_a_variables_fault or not any(changes_packages(r) or _searches(r) for r in own):
+    if is_a_variables_fault or not any(changes_packages(r) or _calls_resolve(r) for r in own):
         return own
     is_this_machine = target.probe and (target.probe.state or not target.driver)
     flags = [] if is_this_machine else target_flags([target])
@@ -35,19 +35,19 @@ def is_mendable(fault: Fault) -> bool:
 
 
 def changes_packages(remedy: Remedy) -> bool:
-    """Whether it installs published files in the environment itself, or removes some."""
+    """Whether a remedy installs published files in the environment itself, or removes some."""
     return any(
         action.manager != "apt"
-        and not (isinstance(action, Install) and (action.aside or _builds(action)))
+        and not (isinstance(action, Install) and (action.aside or _builds_from_source(action)))
         for action in remedy.actions
         if isinstance(action, Install | Remove)
     )
 
 
-def _builds(install: Install) -> bool:
+def _builds_from_source(install: Install) -> bool:
     return install.way in ("from-source", "editable") or not install.specs
 
 
-def _searches(remedy: Remedy) -> bool:
+def _calls_resolve(remedy: Remedy) -> bool:
     calls = (action for action in remedy.actions if isinstance(action, Call))
     return any(call.words[:2] == ("cudafit", "resolve") for call in calls)

@@ -14,6 +14,7 @@ from cudafit.facts.libraries import comes_with_driver, may_be_the_systems
 from cudafit.model.artifact import File, Resolved
 from cudafit.model.faults import NeedsLibrary
 from cudafit.model.remedies import (
+    Action,
     Below,
     Call,
     Install,
@@ -31,10 +32,13 @@ _MAX_WAYS = 4
 
 
 def for_library(situation: Situation, need: NeedsLibrary) -> list[Remedy]:
+    """Returns the remedies for libraries that are absent, a stub, or the wrong copy."""
     if situation.artifact.os == "windows":
         return for_dll(situation, need)
     if link := situation.wrong_copy:
-        return list((_for_stub if link.binary.stub else _for_wrong_copy)(situation, need, link))
+        if link.binary.stub:
+            return list(_for_stub(situation, need, link))
+        return list(_for_wrong_copy(situation, need, link))
     # A framework that is missing brings its CUDA libraries along.
     sonames = [name for name in need.sonames if not may_be_the_systems(name)] or need.sonames
     each = [list(_for_absent(situation, soname)) for soname in sonames]
@@ -44,18 +48,21 @@ def for_library(situation: Situation, need: NeedsLibrary) -> list[Remedy]:
 
 
 def _is_by_wheel(remedy: Remedy) -> bool:
-    """It installs a wheel in the plain way, puts a folder on the search path, or both."""
-    return bool(remedy.actions) and all(
-        action.mode == "prepend"
-        if isinstance(action, SetVariable)
-        else isinstance(action, Install)
-        and (action.manager, action.way, action.aside, action.index) == ("pip", "plain", None, None)
-        for action in remedy.actions
-    )
+    """Whether a remedy only installs wheels in the plain way, and puts folders on a search path."""
+
+    def is_plain(action: Action) -> bool:
+        if isinstance(action, SetVariable):
+            return action.mode == "prepend"
+        if isinstance(action, Install):
+            is_usual_place = action.aside is None and action.index is None
+            return action.manager == "pip" and action.way == "plain" and is_usual_place
+        return False
+
+    return bool(remedy.actions) and all(map(is_plain, remedy.actions))
 
 
 def _as_one(remedies: list[Remedy]) -> list[Remedy]:
-    """The program needs every one of its libraries, so these are no alternatives."""
+    """Returns the remedies of several libraries joined into one, since all of them are needed."""
     if len(remedies) < 2:
         return remedies
     actions = dict.fromkeys(action for remedy in remedies for action in remedy.actions)
@@ -127,19 +134,21 @@ def _for_wrong_copy(situation: Situation, need: NeedsLibrary, link: Resolved) ->
 
 
 def _is_foreign(link: Resolved) -> bool:
-    """A wheel named for one CUDA holds a file of another, so something was copied over it."""
+    """Whether a wheel named for one CUDA holds a file of another, which was copied over it."""
     _, has_suffix, major = (link.owner or "").rpartition("-cu")
     built = link.binary.runtime
     return bool(has_suffix and major.isdecimal() and built and built[0] != int(major))
 
 
 def _would_do(copy: File, need: NeedsLibrary) -> bool:
+    """Whether a copy of a library has the symbols and the symbol versions that are needed."""
     linkage = copy.binary.linkage
     is_complete = not not_exported(need.symbols, [linkage.exports])
     return is_complete and set(need.versions) <= set(linkage.version_defs)
 
 
 def _newer_runtime(situation: Situation, link: Resolved) -> Iterator[Remedy]:
+    """Yields the ways to a newer C++ runtime or, if glibc is too old, to a build that suits it."""
     if not link.soname.startswith(("libstdc++", "libgcc_s")):
         defined = link.binary.linkage.version_defs
         have = max(leading_version(name.partition("_")[2]) for name in defined)

@@ -27,6 +27,7 @@ def with_condition(remedy: Remedy, name: str | None, artifact: Artifact) -> Reme
 
 
 def _names_asked(action: Action) -> list[str]:
+    """Returns the names that an action would look up on the user's usual index."""
     match action:
         case Install(manager="pip", index=None):
             requirements = action.specs

@@ -22,7 +22,7 @@ _CHANGES_OF_SOFTWARE: dict[type, Callable[[Situation, Any], Iterable[Remedy]]] =
     faults.NeedsIntactFiles: repairs.for_intact,
     faults.NeedsMatchingBuild: repairs.for_framework,
     faults.NeedsWorkingImport: releases.for_importable,
-    faults.NeedsRequirement: releases.for_cured,
+    faults.NeedsRequirement: releases.for_requirement,
     faults.NeedsTools: compilers.for_tools,
     faults.NeedsToolkit: compilers.for_toolkit,
     faults.NeedsHostCompiler: compilers.for_host_compiler,
@@ -30,7 +30,7 @@ _CHANGES_OF_SOFTWARE: dict[type, Callable[[Situation, Any], Iterable[Remedy]]] =
 
 
 def propose(fault: Fault, target: Target, artifact: Artifact | None = None) -> tuple[Remedy, ...]:
-    """The least invasive first."""
+    """Returns the remedies of a fault, the least invasive first."""
     if fault.behind:
         return (*fault.remedies, *propose(fault.behind, target, artifact))
     situation = Situation(fault, fault.judged_on or target, artifact or _NO_SOFTWARE)
@@ -42,12 +42,14 @@ def propose(fault: Fault, target: Target, artifact: Artifact | None = None) -> t
 
 
 def other_software(situation: Situation) -> tuple[Remedy, ...]:
+    """Returns the remedies that meet the fault's need by changing software, and not the driver."""
     need = situation.fault.need
     choose = _CHANGES_OF_SOFTWARE.get(type(need))
     return tuple(choose(situation, need)) if choose else ()
 
 
 def _other_driver(situation: Situation) -> tuple[Remedy, ...]:
+    """Returns the remedies that meet the fault's need by changing the driver."""
     need, gpu = situation.fault.need, situation.fault.gpu
     if isinstance(need, NeedsDriverFor):
         return (drivers.install_driver(situation.target, need.gpu, oldest=need.oldest_branch),)

@@ -139,8 +139,10 @@ def _has_release(build: Build, release: Version) -> bool:
 
 
 def _has_code(build: Build, gpu: Capability, natively: bool) -> bool:
+    """Whether a build has kernels that run on this GPU. With `natively`, PTX does not count."""
     entries = [FatbinEntry("sass", Arch(number)) for number in build.sass]
-    entries += [FatbinEntry("ptx", Arch(build.ptx))] if build.ptx and not natively else []
+    if build.ptx and not natively:
+        entries.append(FatbinEntry("ptx", Arch(build.ptx)))
     return any(runs(entry, gpu) for entry in entries)
 
 

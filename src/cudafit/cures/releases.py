@@ -13,7 +13,8 @@ from cudafit.model.remedies import Remedy, in_environment
 from cudafit.model.text import listing, normalised
 
 
-def for_cured(situation: Situation, need: NeedsRequirement) -> Iterator[Remedy]:
+def for_requirement(situation: Situation, need: NeedsRequirement) -> Iterator[Remedy]:
+    """Yields a remedy for each requirement that would end an advisory's fault."""
     package = situation.package
     for requirement in need.requirements:
         name = split_requirement(requirement)[0]
@@ -26,6 +27,7 @@ def for_cured(situation: Situation, need: NeedsRequirement) -> Iterator[Remedy]:
 
 
 def for_importable(situation: Situation, need: NeedsWorkingImport) -> Iterator[Remedy]:
+    """Yields the remedy for an import that fails: the missing package, or other releases."""
     failure = need.failure
     importer = situation.named(failure.importer) or situation.package
     if requirement := missing_requirement(failure, importer):
@@ -42,4 +44,6 @@ def missing_requirement(failure: ImportFailure, importer: Package) -> str | None
     if failure.kind != "module" or failure.suppliers:
         return None
     name = normalised(failure.missing.partition(".")[0])
-    return requirement_for(failure.missing) or (name if name in importer.requires else None)
+    if known := requirement_for(failure.missing):
+        return known
+    return name if name in importer.requires else None

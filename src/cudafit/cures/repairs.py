@@ -15,9 +15,10 @@ from cudafit.model.versions import leading_version
 
 
 def for_intact(situation: Situation, need: NeedsIntactFiles) -> Iterator[Remedy]:
+    """Yields the remedy for files that are damaged, overwritten, gone or not built yet."""
     fault, owner = situation.fault, situation.named(need.package)
     if fault.found and owner:
-        yield _unclobbered(situation, owner, fault.found[0])
+        yield _undo_overwrite(situation, owner, fault.found[0])
     elif any(not culprit.location for culprit in fault.files):
         yield _from_its_source(situation)
     elif owner and owner.version and situation.artifact.installed:
@@ -27,6 +28,7 @@ def for_intact(situation: Situation, need: NeedsIntactFiles) -> Iterator[Remedy]
 
 
 def for_framework(situation: Situation, need: NeedsMatchingBuild) -> Iterator[Remedy]:
+    """Yields the ways to make an extension and its framework match."""
     package, host = situation.package, situation.named(need.package)
     assert host is not None
     if need.releases and not host.conda:
@@ -41,7 +43,7 @@ def for_framework(situation: Situation, need: NeedsMatchingBuild) -> Iterator[Re
         yield conda_search(package, situation.target, host)
         return
     if package.origin:
-        yield _against(situation, host, package.origin.editable)
+        yield _rebuild_against(situation, host, package.origin.editable)
         return
     if host.name in package.requires:
         keep = f"{host.name}=={host.version.partition('+')[0]}"
@@ -57,8 +59,11 @@ def for_framework(situation: Situation, need: NeedsMatchingBuild) -> Iterator[Re
     yield in_environment(f"Build it from source against {host.label}", source)
 
 
-def _against(situation: Situation, host: Package, editable: bool) -> Remedy:
-    """It did not come from an index, whose package of that name may be a stranger's."""
+def _rebuild_against(situation: Situation, host: Package, editable: bool) -> Remedy:
+    """Returns the remedy that builds the package again, from where it was installed.
+
+    It did not come from an index, whose package of that name may be a stranger's.
+    """
     summary = f"Build it again against {host.label}"
     if not (source := source_of(situation.package)):
         return Remedy(f"{summary}, or get its wheel for that from where this one came")
@@ -68,10 +73,13 @@ def _against(situation: Situation, host: Package, editable: bool) -> Remedy:
 
 def reinstall(situation: Situation, package: Package) -> Remedy:
     summary = f"Install {package.name} again"
-    return in_environment(summary, _again(situation, package), needs_root=package.kind == "deb")
+    return in_environment(
+        summary, _install_again(situation, package), needs_root=package.kind == "deb"
+    )
 
 
-def _again(situation: Situation, package: Package) -> Install:
+def _install_again(situation: Situation, package: Package) -> Install:
+    """Returns the action that installs a package's own release again, from where it came."""
     if conda := package.conda:
         return situation.install("conda", f"{conda.name}={conda.version}", way="again")
     if package.kind == "deb":
@@ -84,16 +92,18 @@ def _again(situation: Situation, package: Package) -> Install:
     return situation.install("pip", pin, way="again")
 
 
-def _unclobbered(situation: Situation, loser: Package, name: str) -> Remedy:
+def _undo_overwrite(situation: Situation, loser: Package, name: str) -> Remedy:
+    """Returns the remedy for a package whose files the package `name` wrote over."""
     if not situation.artifact.installed:
         return Remedy(f"Leave {name} or {loser.name} out of the requirements")
     origin = (situation.named(name) or Package(name=name)).conda
     remove = situation.remove("conda", origin.name) if origin else situation.remove("pip", name)
     summary = f"Remove {name}, then install {loser.name} again"
-    return in_environment(summary, remove, _again(situation, loser))
+    return in_environment(summary, remove, _install_again(situation, loser))
 
 
 def _from_its_source(situation: Situation) -> Remedy:
+    """Returns the remedy for a release that has no wheel to judge."""
     gpus = situation.target.gpus
     package = situation.package
     if any(gpu.compute and refusal(package.name, package.version, gpu.compute) for gpu in gpus):

@@ -26,7 +26,10 @@ def build_release(
     targets: Sequence[Target],
     index_url: str | None,
 ) -> Remedy:
-    """For a published release. It has no action if the index is known to lack the source."""
+    """Returns the remedy that builds a published release from source.
+
+    It has no action if the index is known to lack the source.
+    """
     release = f"{package.name}=={package.version.partition('+')[0]}"
     if package.name in built_from_git():
         return _build(summary, Rebuild(release, tuple(flags)), targets)
@@ -40,6 +43,7 @@ def build_release(
 
 
 def build_package(situation: Situation, summary: str) -> Remedy:
+    """Returns the remedy that builds the fault's package, from the best source that is known."""
     python = ["--python", situation.python] if situation.python else []
     flags = (*target_flags([situation.target]), *python)
     package, targets = situation.package, [situation.target]
@@ -54,13 +58,18 @@ def build_package(situation: Situation, summary: str) -> Remedy:
 
 
 def source_of(package: Package) -> str | None:
-    """The folder, repository or archive that it was installed from. A wheel is no source."""
+    """Returns the folder, repository or archive that a package came from. A wheel is no source."""
     url = package.origin.url if package.origin else ""
-    return str(local_path(url) or url) if url and not url.endswith(".whl") else None
+    if not url or url.endswith(".whl"):
+        return None
+    return str(local_path(url) or url)
 
 
 def rebuilds(situation: Situation, gpu: Capability, has_code: bool) -> Iterator[Remedy]:
-    """With `has_code`, it is the CUDA that must change, and not the architectures."""
+    """Yields the ways to build the package again for this GPU: with cudafit, or by hand.
+
+    With `has_code`, it is the CUDA that must change, and not the architectures.
+    """
     package = situation.package
     kits = startable_toolkits(situation, gpu) or toolkits_for(gpu)
     flag = f"-gencode arch=compute_{gpu.number},code={gpu.sm}"
@@ -74,8 +83,10 @@ def rebuilds(situation: Situation, gpu: Capability, has_code: bool) -> Iterator[
     change = span if has_code else flag
     if package.kind == "python" and package.version:
         remedy = build_package(situation, f"Build it with {change}")
-        install = situation.install("pip", way="again")
-        yield replace(remedy, actions=remedy.actions and (*remedy.actions, install))
+        if remedy.actions:
+            install = situation.install("pip", way="again")
+            remedy = replace(remedy, actions=(*remedy.actions, install))
+        yield remedy
     else:
         yield build_package(situation, f"In its source folder, build it again with {change}")
     if not has_code:
@@ -84,6 +95,7 @@ def rebuilds(situation: Situation, gpu: Capability, has_code: bool) -> Iterator[
 
 
 def startable_toolkits(situation: Situation, gpu: Capability) -> list[Version]:
+    """Returns the toolkits that compile for this GPU and start on the driver, oldest first."""
     return [kit for kit in toolkits_for(gpu) if driver_starts(situation.target, kit)]
 
 

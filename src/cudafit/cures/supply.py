@@ -39,7 +39,7 @@ from cudafit.rules.gpu.use import package_uses_cuda
 
 
 def supplies(situation: Situation, soname: str) -> Iterator[Remedy]:
-    """The least invasive first."""
+    """Yields the ways to install a library, the least invasive first."""
     is_conda = situation.artifact.is_conda
     if library := whole_library_of(soname):
         yield from _of_nvidia(situation, library, soname)
@@ -60,6 +60,10 @@ def supplies(situation: Situation, soname: str) -> Iterator[Remedy]:
 
 
 def other_build_of(situation: Situation, supplier: Package) -> Iterator[Remedy]:
+    """Yields the remedies for a library that its installed supplier lacks.
+
+    They take a matching release or, where the supplier is a CPU build, its GPU build.
+    """
     if package_uses_cuda(supplier):
         yield from for_framework(situation, NeedsMatchingBuild(supplier.name))
     else:
@@ -68,6 +72,7 @@ def other_build_of(situation: Situation, supplier: Package) -> Iterator[Remedy]:
 
 
 def _of_nvidia(situation: Situation, library: NvidiaLibrary, soname: str) -> Iterator[Remedy]:
+    """Yields the ways to get one of NVIDIA's libraries, or software that does without it."""
     package = situation.package
     number = split_soname(soname)[1]
     shipped_in = cuda_of_soname(soname)
@@ -83,11 +88,11 @@ def _of_nvidia(situation: Situation, library: NvidiaLibrary, soname: str) -> Ite
     is_old = not cuda or cuda[0] < FIRST_MINOR_COMPATIBLE
     rival = None if is_old else _installed_wheel(situation, library, cuda)
     if rival and _would_replace(situation, rival, library, number, cuda):
-        yield from _beside(situation, rival, library, number, cuda)
+        yield from _install_apart(situation, rival, library, number, cuda)
         return
     if package.conda or (situation.artifact.is_conda and package.kind != "python") or is_old:
         yield _from_conda(situation, library, number, cuda)
-    elif own := _declared(package, library):
+    elif own := _own_requirement(package, library):
         summary = f"Install the NVIDIA libraries that {package.name} asks for"
         yield in_environment(summary, situation.install("pip", own))
     elif package.kind == "python":
@@ -99,6 +104,7 @@ def _of_nvidia(situation: Situation, library: NvidiaLibrary, soname: str) -> Ite
 
 
 def _framework_of_another_cuda(situation: Situation, cuda: Version) -> Package | None:
+    """Returns the framework that the package extends, if that is of another major CUDA."""
     package = situation.package
     hosts = map(situation.named, package.requires if cuda and not package.framework else ())
     rows = behaviours_of(package.name, package.version)
@@ -108,12 +114,16 @@ def _framework_of_another_cuda(situation: Situation, cuda: Version) -> Package |
 
 
 def _linked_frameworks(package: Package) -> set[str]:
+    """Returns pip's names for the suppliers of the libraries that a package links."""
     needed = (name for file in package.files for name in file.binary.linkage.needed)
     return {row.pip for name in needed if (row := suppliers().get(split_soname(name)[0]))}
 
 
 def _installed_wheel(situation: Situation, library: NvidiaLibrary, cuda: Version) -> Package | None:
-    """The one that would be written over. cuDNN and NCCL keep their paths for every CUDA."""
+    """Returns the installed wheel that an install of this library would write over.
+
+    cuDNN and NCCL keep their paths for every CUDA.
+    """
     majors = (cuda[0], *(range(11, 20) if library.own_release else ()))
     found = (situation.named(library.pip_name(major)) for major in majors)
     return next(filter(None, found), None) if situation.artifact.installed else None
@@ -130,20 +140,22 @@ def _would_replace(
 
 
 def _is_release(wheel: Package, library: NvidiaLibrary, number: str) -> bool:
+    """Whether a wheel has the library under this number. Only cuDNN's can have another."""
     return library.title != "cuDNN" or wheel.version.startswith(f"{number}.")
 
 
 def _is_altered(situation: Situation, wheel: Package) -> bool:
-    """The copy at fault is this wheel's own, in a release that its users ask for."""
+    """Whether the copy at fault is this wheel's own, in the very release that a package pins."""
     link, pin = situation.wrong_copy, f"{wheel.name}=={wheel.version}"
     lines = (line.replace(" ", "") for p in situation.artifact.packages for line in p.requirements)
     is_pinned = any(line.partition(";")[0] == pin for line in lines)
     return bool(link and link.owner == wheel.name and is_pinned)
 
 
-def _beside(
+def _install_apart(
     situation: Situation, rival: Package, library: NvidiaLibrary, number: str, cuda: Version
 ) -> Iterator[Remedy]:
+    """Yields the remedy that installs a library in a folder of its own, or restores `rival`."""
     if _is_altered(situation, rival):
         yield reinstall(situation, rival)
         return
@@ -163,7 +175,7 @@ def _beside(
 
 
 def _beyond_the_driver(situation: Situation, cuda: Version) -> Iterator[Remedy]:
-    """The library would load, and CUDA would then refuse to start."""
+    """Yields older software or a newer driver, for a library whose CUDA would not start."""
     target, gpu = situation.target, situation.fault.gpu
     need = NeedsCuda((cuda[0], 0) if cuda[0] >= FIRST_MINOR_COMPATIBLE else cuda)
     fault = replace(situation.fault, need=need)
@@ -176,21 +188,20 @@ def _beyond_the_driver(situation: Situation, cuda: Version) -> Iterator[Remedy]:
 
 
 def _ships(soname: str, cuda: Version) -> bool:
+    """Whether this CUDA release ships a soname. True for one that the tables do not know."""
     releases = toolkits_with(soname)
     return not releases or cuda[:2] in releases
 
 
-def _declared(package: Package, library: NvidiaLibrary) -> str | None:
-    """The requirement whose own pins bring the right release of the library."""
+def _own_requirement(package: Package, library: NvidiaLibrary) -> str | None:
+    """Returns the framework's requirement whose own pins bring the right release of the library."""
     framework = frameworks().get(package.framework or "")
     is_its = framework and (library.is_among(package.requires) or framework.extra_is_elsewhere)
     if not (framework and is_its and package.files):
         return None
-    name = (
-        framework.cuda_extra.format(name=package.name, cuda=package.cuda[0])
-        if framework.cuda_extra
-        else package.name
-    )
+    name = package.name
+    if framework.cuda_extra:
+        name = framework.cuda_extra.format(name=package.name, cuda=package.cuda[0])
     return f"{name}=={package.version}"
 
 
@@ -210,9 +221,11 @@ def _from_wheel(situation: Situation, library: NvidiaLibrary, number: str, cuda:
 
 
 def _from_conda(situation: Situation, library: NvidiaLibrary, number: str, cuda: Version) -> Remedy:
+    """Returns the remedy that gets a library from conda-forge, into the environment or apart."""
     version = dotted(cuda[:2] if cuda[:1] < (FIRST_MINOR_COMPATIBLE,) else cuda[:1])
     is_split = cuda[:1] > (FIRST_MINOR_COMPATIBLE,)
-    specs = [f"{'cuda-version' if is_split else 'cudatoolkit'}={version}"] if cuda else []
+    toolkit = "cuda-version" if is_split else "cudatoolkit"
+    specs = [f"{toolkit}={version}"] if cuda else []
     if library.own_release or is_split or not cuda:
         is_numbered = library.own_release and number.strip("0")
         specs.append(f"{library.conda}={number}" if is_numbered else library.conda)
@@ -228,5 +241,6 @@ def _from_conda(situation: Situation, library: NvidiaLibrary, number: str, cuda:
 
 
 def _apt(name: str, origin: str = "") -> Remedy:
+    """Returns the remedy that installs a Debian package."""
     summary = f"On Debian or Ubuntu, install it{origin}"
     return in_environment(summary, Install("apt", (name,)), needs_root=True)
