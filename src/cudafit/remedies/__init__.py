@@ -1,1 +1,1 @@
-"""Chooses the cures for a fault, for every command, and renders them last."""
+"""Renders remedies as commands or as edits, and makes the public findings."""

@@ -9,7 +9,7 @@ _CONFIGURATION = "/etc/ld.so.conf.d/000-cuda-libraries.conf"
 
 
 class RootShell(Shell):
-    """As root, with no package lists yet, and for whichever user will run the image."""
+    """The shell of a recipe: as root, with no package lists yet, and for any later user."""
 
     sudo = ""
     apt = "apt-get update && apt-get install -y"
@@ -17,6 +17,8 @@ class RootShell(Shell):
 
 
 class Dockerfile(RootShell):
+    """Renders actions as one ENV or RUN instruction."""
+
     def line(self, actions: Sequence[Action]) -> str:
         variables = [action for action in actions if isinstance(action, SetVariable)]
         if len(variables) == len(actions):
@@ -31,7 +33,10 @@ class Dockerfile(RootShell):
         return instruction if instruction.isprintable() else ""
 
     def _lasting(self, action: Action) -> Action:
-        """One instruction cannot both run and set a variable, so a folder goes into the cache."""
+        """Returns the action, with a change of LD_LIBRARY_PATH turned into one of ld.so.conf.
+
+        One instruction cannot both run and set a variable.
+        """
         if isinstance(action, SetVariable) and action.name == "LD_LIBRARY_PATH":
             return Run(f"echo {self.value(action.value)} >> {_CONFIGURATION} && ldconfig")
         return action

@@ -20,12 +20,17 @@ _LOCKS = (".lock", "lock.yml", "lock.yaml")
 
 
 def as_edits(remedies: Iterable[Remedy], fault: Fault, artifact: Artifact) -> Iterator[Remedy]:
-    """A remedy that no line can express stays as it is. One that cannot be installed is dropped."""
+    """Yields the remedies, with each install turned into edits of the project's files.
+
+    A remedy that no line can express stays as it is. One that cannot be installed is dropped.
+    """
     project, origin = artifact.project, fault.origin
     for remedy in remedies:
         actions = [action for action in remedy.actions if not isinstance(action, Remove)]
         install = actions[0] if len(actions) == 1 else None
-        if not (project and origin and isinstance(install, Install) and _fits(install, origin)):
+        if not (
+            project and origin and isinstance(install, Install) and _is_expressible(install, origin)
+        ):
             yield remedy
         elif (editor := _Editor(project, artifact, origin)).apply(install, fault.package or ""):
             locks = [name for name in project.texts if name.endswith(_LOCKS)]
@@ -33,13 +38,16 @@ def as_edits(remedies: Iterable[Remedy], fault: Fault, artifact: Artifact) -> It
             yield Remedy(remedy.summary + again, tuple(editor.rewrites()), "project")
 
 
-def _fits(install: Install, origin: Line) -> bool:
+def _is_expressible(install: Install, origin: Line) -> bool:
+    """Whether an install can be written in a line of this one's form."""
     is_plain = install.way == "plain" and install.specs and not install.aside
     manager = "conda" if origin.form == "conda" else "pip"
     return bool(is_plain) and install.manager == manager and origin.form != "fixed"
 
 
 class _Editor:
+    """Collects the lines of a project that one install changes."""
+
     def __init__(self, project: Project, artifact: Artifact, origin: Line) -> None:
         self._project, self._artifact, self._origin = project, artifact, origin
         self._changed: dict[tuple[str, int], str] = {}
@@ -55,7 +63,7 @@ class _Editor:
         return (Rewrite(*place, text) for place, text in sorted(self._changed.items()))
 
     def apply(self, install: Install, culprit: str) -> bool:
-        """False if the project would then have no solution."""
+        """Edits the lines for an install. Returns False if the project would have no solution."""
         if install.manager == "conda":
             for spec in install.specs:
                 self._put(re.split(r"[^\w.-]", spec)[0], spec)
@@ -89,6 +97,7 @@ class _Editor:
         return True
 
     def _is_required(self, name: str) -> bool:
+        """Whether a package would still be installed without a line of its own."""
         needs = (r for package in self._artifact.packages for r in _parsed(package.requirements))
         is_asked = name in self._project.lines
         return not is_asked or any(
@@ -111,11 +120,15 @@ class _Editor:
         return [name for name in helpers if name in self._project.lines]
 
     def _text(self, file: str, number: int) -> str:
+        """Returns a line as it reads after the edits so far."""
         own = self._project.texts[file].split("\n")[number - 1].rstrip("\r")
         return self._changed.get((file, number), own)
 
     def _put(self, name: str, spec: str) -> None:
-        """In place of the package's own line, or else beside the line that brought it."""
+        """Writes a spec in place of the package's own line, or else beside the one that brought it.
+
+        An empty spec removes the package.
+        """
         own = self._project.lines.get(name)
         line = own if own and own.form != "fixed" else self._origin
         text = before = self._text(line.file, line.number)
@@ -144,6 +157,7 @@ class _Editor:
             self._changed[line.file, line.number] = text
 
     def _use_index(self, index: str, names: list[str]) -> None:
+        """Makes the project take these packages from this index of builds."""
         for place in self._indexes:
             self._changed[place] = _BUILD_INDEX.sub(lambda _: index, self._text(*place))
         if self._indexes:
@@ -182,12 +196,12 @@ class _Editor:
                 f'url = "{index}"',
                 "explicit = true",
             ]
-            block += [
-                row for name in names for row in (f"[tool.uv.sources.{name}]", f'index = "{label}"')
-            ]
+            for name in names:
+                block += [f"[tool.uv.sources.{name}]", f'index = "{label}"']
             self._append(line.file, block)
 
     def _append(self, file: str, block: list[str]) -> None:
+        """Adds TOML lines at the end of a file, or of a script's inline metadata."""
         lines = self._project.texts[file].rstrip().split("\n")
         if file.endswith(".py"):
             number = next((n for n, line in enumerate(lines, 1) if line.strip() == "# ///"), 0)
@@ -198,7 +212,10 @@ class _Editor:
 
 
 def _poetry_entry(spec: str, old: str) -> str:
-    """What else the old entry says, such as `optional`, is kept."""
+    """Returns Poetry's line for a requirement.
+
+    What else `old` says, such as `optional`, is kept.
+    """
     if not spec:
         return ""
     new = Requirement(spec)
@@ -208,11 +225,14 @@ def _poetry_entry(spec: str, old: str) -> str:
     )
     extras = [f"extras = {json.dumps(sorted(new.extras))}"] if new.extras else []
     version = f'"{new.specifier or "*"}"'
+    if not (extras or kept):
+        return f"{new.name} = {version}"
     table = ", ".join([f"version = {version}", *extras, *kept])
-    return f"{new.name} = " + (f"{{ {table} }}" if extras or kept else version)
+    return f"{new.name} = {{ {table} }}"
 
 
 def _parsed(lines: Iterable[str]) -> Iterator[Requirement]:
+    """Yields the lines that are valid requirements."""
     for line in lines:
         try:
             yield Requirement(line)

@@ -26,7 +26,7 @@ def finding_of(
     artifact: Artifact | None = None,
     remedies: Iterable[Remedy] | None = None,
 ) -> Finding:
-    """`remedies` stand in for the proposed ones."""
+    """Returns a fault as a finding, with its fixes. `remedies` stand in for the proposed ones."""
     remedies = propose(fault, target, artifact) if remedies is None else remedies
     if artifact and artifact.project:
         from cudafit.remedies.edits import as_edits
@@ -54,10 +54,12 @@ def finding_of(
 
 
 def about_machine(faults: Iterable[Fault], target: Target) -> list[Finding]:
+    """Returns the findings of faults that concern no software."""
     return [finding_of(fault, target) for fault in faults]
 
 
 def fix_of(remedy: Remedy, image: ImageKind | None = None, os: Os = "linux") -> Fix:
+    """Returns a remedy as a fix: edits, a line for an image's recipe, or a command for a shell."""
     if edits := [Edit(a.file, a.line, a.text) for a in remedy.actions if isinstance(a, Rewrite)]:
         return Fix(summary=remedy.summary, edits=tuple(edits))
     if image and remedy.actions and remedy.where == "environment":

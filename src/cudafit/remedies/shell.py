@@ -36,14 +36,18 @@ FIND_SITE = "import site; print(site.getsitepackages()[0])"
 
 
 class Shell:
+    """Renders actions for a POSIX shell."""
+
     sudo = "sudo "
     apt = "apt install"
     home = "$HOME"
 
     def line(self, actions: Sequence[Action]) -> str:
+        """Returns one line in which each command runs only if the one before it succeeded."""
         return " && ".join(filter(None, self._commands(actions)))
 
     def _commands(self, actions: Sequence[Action]) -> Iterator[str]:
+        """Yields the actions' commands. Neighbouring variables share one `export` or `unset`."""
         for builtin, alike in groupby(actions, _builtin):
             if builtin:
                 variables = [action for action in alike if isinstance(action, SetVariable)]
@@ -62,13 +66,16 @@ class Shell:
             return shlex.join((pip_words if action.manager == "pip" else conda_words)(action))
         if isinstance(action, ChangeDriver):
             installer = installers().get(action.distribution or "")
-            template = installer and (installer.open if action.is_open else installer.closed)
-            return (template or "").replace("{branch}", str(action.branch))
+            if not installer:
+                return ""
+            template = installer.open if action.is_open else installer.closed
+            return template.replace("{branch}", str(action.branch))
         if isinstance(action, Rebuild):
             setting = f"PIP_INDEX_URL={shlex.quote(action.index)} " if action.index else ""
             return setting + shlex.join(["cudafit", "build", action.source, *action.flags])
         if isinstance(action, Call):
-            return self.sudo * action.as_root + shlex.join(action.words)
+            sudo = self.sudo if action.as_root else ""
+            return sudo + shlex.join(action.words)
         assert not isinstance(action, SetVariable | Rewrite)
         return action.command
 
@@ -90,6 +97,7 @@ class Shell:
         return line if install.specs else f"{line} dist/*.whl"
 
     def assignment(self, variable: SetVariable) -> str:
+        """Returns the word that follows `export` or `unset` for this action."""
         name, value = variable.name, variable.value
         if variable.mode == "unset":
             return name
@@ -101,16 +109,21 @@ class Shell:
         return f"{name}={self.value(value, rest if variable.mode == 'prepend' else '')}"
 
     def value(self, value: VariableValue, rest: str = "") -> str:
+        """Returns a value as one quoted word. `rest` is appended, with its variables left live."""
         if isinstance(value, Below):
             above = self.home if value.variable == "HOME" else f"${value.variable}"
             return f'"{above}/{value.path}{rest}"'
         if isinstance(value, InSite):
             return f'"$({shlex.join([value.python, "-c", FIND_SITE])})/{value.path}{rest}"'
-        return shlex.quote(value) + (rest and f'"{rest}"')
+        return f'{shlex.quote(value)}"{rest}"' if rest else shlex.quote(value)
 
 
 def _builtin(action: Action) -> str:
-    """Neighbours share one, but a value may need the variable that was just set."""
+    """Returns the builtin for a variable's action, or else an empty text, to group actions by.
+
+    A value that needs another variable gets a trailing space. That parts it from the `export`
+    before it, which may be setting that variable.
+    """
     if not isinstance(action, SetVariable):
         return ""
     is_derived = isinstance(action.value, Below) and action.value.variable != "HOME"
@@ -120,20 +133,25 @@ def _builtin(action: Action) -> str:
 
 
 def pip_words(action: Install | Remove) -> list[str]:
+    """Returns the command line of pip or uv for an action."""
     verb = "uninstall" if isinstance(action, Remove) else "install"
     pip = ["pip", verb] if action.asks else [action.python or "python", "-m", "pip", verb]
     if action.by_uv:
-        pip = ["uv", "pip", verb, *(["--python", action.python] if action.python else [])]
+        pip = ["uv", "pip", verb]
+        if action.python:
+            pip += ["--python", action.python]
     if isinstance(action, Remove):
         return [*pip, *action.names] if action.by_uv else [*pip, "-y", *action.names]
     flags = PIP_FLAGS[action.way].replace("-U", "--upgrade" if action.asks else "-U").split()
-    flags += action.specs if flags[-1:] in (["--no-binary"], ["--only-binary"]) else ()
+    if flags[-1:] in (["--no-binary"], ["--only-binary"]):
+        flags += action.specs
     index = ["--index-url", action.index] if action.index else []
     index += (word for page in action.pages for word in ("--find-links", page))
     return [*pip, *flags, *action.specs, *index]
 
 
 def conda_words(action: Install | Remove) -> list[str]:
+    """Returns conda's command line for an action."""
     prefix = ["-p", _conda_prefix(action.python)] if action.python else []
     if isinstance(action, Remove):
         return ["conda", "remove", "-y", *prefix, "--force", *action.names]

@@ -43,12 +43,15 @@ def works_on_windows(action: Action) -> bool:
 
 
 class WindowsShell(ABC):
+    """Renders actions for one of Windows' shells."""
+
     def line(self, actions: Sequence[Action]) -> str:
-        """Empty unless every action can be taken there."""
+        """Returns the actions as one line. Empty unless every one can be taken on Windows."""
         line = self._chained(list(self._commands(actions)))
         return line if line.isprintable() and all(map(works_on_windows, actions)) else ""
 
     def call(self, words: Sequence[str]) -> str:
+        """Returns a program and its arguments as one command, with Windows' paths."""
         return " ".join(self._word(windows_path(word)) for word in words)
 
     def _commands(self, actions: Sequence[Action]) -> Iterator[str]:
@@ -68,20 +71,23 @@ class WindowsShell(ABC):
 
     @abstractmethod
     def _chained(self, commands: list[str]) -> str:
-        """Each runs only if the one before it succeeded."""
+        """Joins commands so that each runs only if the one before it succeeded."""
 
     @abstractmethod
-    def _word(self, word: str) -> str: ...
+    def _word(self, word: str) -> str:
+        """Returns an argument, quoted if need be."""
 
     @abstractmethod
-    def _below(self, folder: Below) -> str: ...
+    def _below(self, folder: Below) -> str:
+        """Returns the expression for a folder below a variable's."""
 
     @abstractmethod
-    def _assignment(self, variable: SetVariable) -> str: ...
+    def _assignment(self, variable: SetVariable) -> str:
+        """Returns the command that sets, unsets or edits a variable."""
 
 
 class PowerShell(WindowsShell):
-    """For the release that comes with Windows, 5.1, which has no `&&`."""
+    """Renders for the PowerShell that comes with Windows, 5.1, which has no `&&`."""
 
     # It splits a word such as -a.b in two.
     _PLAIN = re.compile(r"--?[\w-]+|[\w.\\/][\w.\\/:=+-]*", re.ASCII)
@@ -101,13 +107,14 @@ class PowerShell(WindowsShell):
         return word if self._PLAIN.fullmatch(word) else self._text(word)
 
     def _text(self, text: str) -> str:
+        """Returns a text in single quotes."""
         return "'" + self._QUOTES.sub(r"\g<0>\g<0>", text) + "'"
 
     def _below(self, folder: Below) -> str:
         return f"($env:{_variable(folder)} + {self._text(_tail(folder))})"
 
     def _assignment(self, variable: SetVariable) -> str:
-        name, value = f"$env:{variable.name}", _settled(variable.value)
+        name, value = f"$env:{variable.name}", _windows_value(variable.value)
         if variable.mode == "unset":
             return f"{name} = $null"
         if isinstance(value, InSite):
@@ -123,6 +130,8 @@ class PowerShell(WindowsShell):
 
 
 class Cmd(WindowsShell):
+    """Renders for cmd.exe."""
+
     _PLAIN = re.compile(r"[\w.\\/:=+@-]+", re.ASCII)
 
     def _chained(self, commands: list[str]) -> str:
@@ -139,7 +148,7 @@ class Cmd(WindowsShell):
         return f'"%{_variable(folder)}%{_tail(folder)}"'
 
     def _assignment(self, variable: SetVariable) -> str:
-        name, value = variable.name, _settled(variable.value)
+        name, value = variable.name, _windows_value(variable.value)
         rest = f";%{name}%" if variable.mode == "prepend" else ""
         if variable.mode == "unset":
             return f'set "{name}="'
@@ -151,27 +160,31 @@ class Cmd(WindowsShell):
         if variable.mode == "drop" and not re.search('[%"=]', value):
             return f'set "{name}=%{name}:{value}=%"'
         if re.search('[%"]', value):
+            if variable.mode == "drop":
+                return "\n"  # cmd cannot say it, and `line` drops what is not printable
             escaped = re.sub('[%"^&|<>()]', r"^\g<0>", value)
-            return f'set ^"{name}={escaped}{rest}^"' if variable.mode != "drop" else "\n"
+            return f'set ^"{name}={escaped}{rest}^"'
         return f'set "{name}={value}{rest}"'
 
 
 def windows_shell() -> WindowsShell:
-    """The one that CUDAFIT_SHELL names, else the one in use: only cmd sets PROMPT."""
+    """Returns the shell that CUDAFIT_SHELL names, else the one in use: only cmd sets PROMPT."""
     in_use = "cmd" if os.name == "nt" and "PROMPT" in os.environ else "powershell"
     return Cmd() if (os.environ.get("CUDAFIT_SHELL") or in_use).lower() == "cmd" else PowerShell()
 
 
 def _variable(folder: Below) -> str:
+    """Returns Windows' name for a folder's variable."""
     return "USERPROFILE" if folder.variable == "HOME" else folder.variable
 
 
 def _tail(folder: Below | InSite) -> str:
+    """Returns a folder's relative path with backslashes, and one in front."""
     return "\\" + folder.path.replace("/", "\\")
 
 
-def _settled(value: VariableValue) -> VariableValue:
-    """On Windows, an interpreter's path tells where its packages are."""
+def _windows_value(value: VariableValue) -> VariableValue:
+    """Returns a value with Windows' paths. A site folder follows from its interpreter's path."""
     if isinstance(value, InSite) and (home := ntpath.dirname(windows_path(value.python))):
         prefix = ntpath.dirname(home) if ntpath.basename(home).lower() == "scripts" else home
         return f"{prefix}\\Lib\\site-packages{_tail(value)}"
