@@ -48,6 +48,7 @@ def known_issues(
 def _from_log(
     key: str, sighting: Sighting, where: Circumstances, scan: Scan, target: Target | None
 ) -> Finding | None:
+    """Returns an advisory's finding by the log alone. None if it is ruled out, or unlikely."""
     row = advisories()[key]
     package = next((name for name in where.versions if matches_any(name, row.names)), None)
     if package and not is_within(where.versions[package], row.releases):

@@ -12,6 +12,8 @@ from cudafit.facts.signatures import signatures
 
 
 class Spelling(NamedTuple):
+    """One wording of a signature's message, with its place among them all."""
+
     order: int
     signature: str
     text: str
@@ -19,7 +21,7 @@ class Spelling(NamedTuple):
 
 @cache
 def anchors() -> dict[bytes, list[Spelling]]:
-    """The messages to try on a line, by the anchor in its skeleton."""
+    """Returns the messages to try on a line, by the anchor in its skeleton."""
     found = defaultdict(list)
     every = (
         (name, text)
@@ -34,16 +36,19 @@ def anchors() -> dict[bytes, list[Spelling]]:
 
 
 class AnchorFinder:
+    """Searches for many anchors at once."""
+
     def __init__(self, wanted: Iterable[bytes]) -> None:
         self.anchors = list(wanted)
         self._automaton = BytesAhoCorasick(self.anchors, implementation=Implementation.DFA)
 
     def find(self, skeletons: bytes) -> set[bytes]:
-        """Other threads run meanwhile."""
+        """Returns the anchors that occur in these skeletons. Other threads run meanwhile."""
         hits = self._automaton.find_matches_as_indexes(skeletons, overlapping=True)
         return {self.anchors[index] for index, _, _ in hits}
 
 
 @cache
 def full_finder() -> AnchorFinder:
+    """Returns the finder for the anchors of all signatures."""
     return AnchorFinder(anchors())

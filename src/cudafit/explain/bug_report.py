@@ -25,6 +25,7 @@ _LONGEST_LINE = 5000
 
 
 def reported_machine(text: str) -> Target | None:
+    """Returns the machine that pasted output, such as nvidia-smi's, describes."""
     if re.search(r"NVIDIA-SMI|GPU 0: |Attached GPUs|driver_version", text):
         # A name that settles nothing leaves the traceback worth explaining.
         with suppress(CudafitError):
@@ -33,6 +34,7 @@ def reported_machine(text: str) -> Target | None:
 
 
 def reported_packages(text: str) -> list[ListedPackage]:
+    """Returns the packages that a text lists, then those installers printed, the last first."""
     listed = listed_packages(text) if re.search(r"==[0-9]| Version", text) else []
     printed = [
         ListedPackage(normalised(name), version, number)
@@ -45,7 +47,10 @@ def reported_packages(text: str) -> list[ListedPackage]:
 
 
 def values_of_packages(packages: list[ListedPackage]) -> Values:
-    """Where two CUDA runtimes or two frameworks are listed, neither is known to have run."""
+    """Returns the versions, the framework and the CUDA that a list of packages shows.
+
+    Where two CUDA runtimes or two frameworks are listed, neither is known to have run.
+    """
     versions = {framework_of(p.name): p.version.partition("+")[0] for p in packages[::-1]}
     values = {f"{name}_version": version for name, version in versions.items() if name}
     if len(values) == 1:
@@ -59,5 +64,6 @@ def values_of_packages(packages: list[ListedPackage]) -> Values:
         if package.build or label:
             values["labelled"] = "yes"
     runtimes = {".".join(p.version.split(".")[:2]) for p in packages if _RUNTIME.fullmatch(p.name)}
-    is_told = len(runtimes) == 1 and "cuda_tag" not in values
-    return values | ({"cuda": runtimes.pop()} if is_told else {})
+    if len(runtimes) == 1 and "cuda_tag" not in values:
+        values["cuda"] = runtimes.pop()
+    return values

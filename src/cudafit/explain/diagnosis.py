@@ -33,23 +33,27 @@ class Diagnosis:
 
     @property
     def level(self) -> str:
-        """A warning that a failure is traced to is no mere warning."""
+        """The signature's level, or "error" for a warning that a fatal failure is traced to."""
         promoted = self.signature.level == "warning" and self.fatal and self.consequences
         return "error" if promoted else self.signature.level
 
     @property
     def possible(self) -> set[Cause]:
+        """Its open causes, and the deeper ones that can bring its message about."""
         return set(self.causes) | self.signature.deeper_causes
 
 
 def diagnose(
     sightings: Sequence[Sighting], shared: Values, user_of: Callable[[str], str | None]
 ) -> list[Diagnosis]:
-    """`user_of` names the package behind a quoted message."""
+    """Returns the diagnoses of a log's messages, the likeliest first, with consequences folded in.
+
+    `user_of` names the package behind a quoted message.
+    """
     ran = [sighting for sighting in sightings if not sighting.match.in_source]
-    found = _observed(ran, shared)
+    found = _by_signature(ran, shared)
     if all(diagnosis.level in ("harmless", "clue") for diagnosis in found):
-        found = _observed(sightings, shared)
+        found = _by_signature(sightings, shared)
     clues = [diagnosis for diagnosis in found if diagnosis.level == "clue"]
     found = _roots([diagnosis for diagnosis in found if diagnosis.level != "clue"])
     for diagnosis in found:
@@ -65,7 +69,8 @@ def diagnose(
     return sorted(found, key=_rank)
 
 
-def _observed(sightings: Sequence[Sighting], shared: Values) -> list[Diagnosis]:
+def _by_signature(sightings: Sequence[Sighting], shared: Values) -> list[Diagnosis]:
+    """Returns a diagnosis for each signature that was sighted and names a cause."""
     by_name = defaultdict(list)
     for sighting in sightings:
         by_name[sighting.match.signature].append(sighting)
@@ -83,7 +88,7 @@ def _observed(sightings: Sequence[Sighting], shared: Values) -> list[Diagnosis]:
 
 
 def _roots(found: list[Diagnosis]) -> list[Diagnosis]:
-    """Fold each message into the one that explains it, the vaguest first."""
+    """Returns the diagnoses that no other explains. The rest become their consequences."""
     standing = sorted(found, key=_rank)
     for symptom in sorted(found, key=lambda one: (one.level != "vague", -len(one.possible))):
         if root := next((one for one in standing if _explains(one, symptom)), None):
@@ -94,6 +99,7 @@ def _roots(found: list[Diagnosis]) -> list[Diagnosis]:
 
 
 def _explains(root: Diagnosis, symptom: Diagnosis) -> bool:
+    """Whether `symptom` is a consequence of `root`, or a vaguer account of the same."""
     if root is symptom or "harmless" in (root.level, symptom.level):
         return False
     if symptom.level == "vague":
@@ -112,6 +118,7 @@ def _explains(root: Diagnosis, symptom: Diagnosis) -> bool:
 
 
 def _follow_system(diagnosis: Diagnosis) -> None:
+    """Puts first the cause that the signature calls likelier on this kind of system."""
     for key, cause in diagnosis.signature.likelier.items():
         if key in diagnosis.values:
             diagnosis.causes = tuple(dict.fromkeys((cause, *diagnosis.causes)))
@@ -119,6 +126,7 @@ def _follow_system(diagnosis: Diagnosis) -> None:
 
 
 def _follow_clue(diagnosis: Diagnosis, clue: Diagnosis) -> None:
+    """Puts first the cause that a clue points to, if that is among several possible ones."""
     cause = clue.causes[0]
     if len(diagnosis.causes) > 1 and cause in diagnosis.possible:
         diagnosis.causes = tuple(dict.fromkeys((cause, *diagnosis.causes)))
@@ -127,7 +135,7 @@ def _follow_clue(diagnosis: Diagnosis, clue: Diagnosis) -> None:
 
 
 def _by_numbers(diagnosis: Diagnosis) -> tuple[Cause, str] | None:
-    """The one cause that the versions leave, and why."""
+    """Returns the one cause that the versions leave, and why."""
     values, causes = diagnosis.values, set(diagnosis.causes)
     gpu, driver = gpu_of(values), version_of(values, "driver")
     if gpu and driver and "driver-not-visible" in causes and has_dropped(driver, gpu):
@@ -155,7 +163,10 @@ def _by_numbers(diagnosis: Diagnosis) -> tuple[Cause, str] | None:
 
 
 def _on_amd(diagnosis: Diagnosis) -> tuple[Cause, str] | None:
-    """A ROCm build also says "CUDA", but only a CUDA build looks for NVIDIA's driver."""
+    """Returns `no-gpu` and why, if a build for NVIDIA's GPUs ran on AMD's.
+
+    A ROCm build also says "CUDA", but only a CUDA build looks for NVIDIA's driver.
+    """
     quote = diagnosis.sightings[0].match.quote.lower()
     if "cuda" in diagnosis.values or any(word in quote for word in ("nvidia", "libcuda", "nvcuda")):
         return "no-gpu", "The machine's GPU is AMD's, and this is a build for NVIDIA's."
@@ -163,6 +174,7 @@ def _on_amd(diagnosis: Diagnosis) -> tuple[Cause, str] | None:
 
 
 def _old_or_absent(values: Values) -> tuple[Cause, str] | None:
+    """Returns whether the driver is too old or was not loaded, and why, if the versions tell."""
     cuda, driver_cuda = version_of(values, "cuda"), version_of(values, "driver_cuda")
     if values.get("libcuda") == "absent":
         return "driver-not-visible", "The machine has no libcuda.so.1 on its search path."
@@ -178,6 +190,7 @@ def _old_or_absent(values: Values) -> tuple[Cause, str] | None:
 
 
 def _cuda_lacks_gpu(values: Values) -> str | None:
+    """Returns a sentence if the log's CUDA has no code for the log's GPU."""
     cuda, number = version_of(values, "cuda"), int(values.get("arch", 0))
     kit = toolkits().get(cuda) if cuda else None
     # Machine code runs on the later chips of its major version.
@@ -187,7 +200,7 @@ def _cuda_lacks_gpu(values: Values) -> str | None:
 
 
 def _rank(diagnosis: Diagnosis) -> tuple[int, int, int]:
-    """What stopped the program, then what it survived, then what says little."""
+    """Returns a sort key: what stopped the program, what it survived, then what says little."""
     tiers = {"error": 0 if diagnosis.fatal else 1, "vague": 2, "warning": 3}
     tier = tiers.get(diagnosis.level, 4)
     return tier, depth(diagnosis.causes[0]), diagnosis.sightings[0].line

@@ -23,7 +23,7 @@ from cudafit.rules.machine.host import judge_host
 
 NOT_THE_STACK, STACK_PROBLEM, NOTHING_RECOGNISED = 0, 1, 3
 _MAX_EVIDENCE = 8
-_UNSPOKEN = "The traceback passes through {}, though no message in the log names this fault."
+_UNMENTIONED = "The traceback passes through {}, though no message in the log names this fault."
 
 
 class Explanation(Struct, frozen=True, kw_only=True):
@@ -33,6 +33,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
 
     @property
     def status(self) -> int:
+        """The exit status of `cudafit explain`."""
         if not self.findings:
             return NOTHING_RECOGNISED
         return NOT_THE_STACK if self.findings[0].cause == "not-a-stack-problem" else STACK_PROBLEM
@@ -46,11 +47,14 @@ def explain(
     always_check: bool = False,
     environment: str | None = None,
 ) -> Explanation:
-    """`check` judges `environment`, which the traceback names, or else the active one.
+    """Returns the findings for a scanned log, confirmed by `check` where that is possible.
 
-    The active one is checked only to settle a doubt, unless `always_check`.
+    `check` judges `environment`, which the traceback names, or else the active one. The active one
+    is checked only to settle a doubt, unless `always_check`.
     """
-    target = targets[0] if len(targets) == 1 else None if targets else reported_machine(scan.ends)
+    target = targets[0] if len(targets) == 1 else None
+    if not targets:
+        target = reported_machine(scan.ends)
     shared = _shared_values(scan, target)
     diagnoses = diagnose(scan.sightings, shared, partial(failing_package, scan.plain))
     faults = [finding for one in targets for finding in about_machine(judge_host(one), one)]
@@ -80,13 +84,14 @@ def explain(
             diagnosis.reasons.append(f"`cudafit check` sees no such fault in {place}.")
         findings += findings_of(diagnosis, target, scan.counts_are_exact)
     if environment:
-        findings = _with_unspoken(findings, traced, where, diagnoses)
+        findings = _with_unmentioned(findings, traced, where, diagnoses)
     sure = [issue for issue in issues if issue.finding.severity == "error"]
     findings = [*sure, *findings, *(issue for issue in issues if issue not in sure)]
     return Explanation(findings=_each_cause_once(findings))
 
 
 def _shared_values(scan: Scan, target: Target | None) -> Values:
+    """Returns the values that hold for the whole log, from its messages, lists and paths."""
     shared = values_of_log(scan.sightings, target)
     listed = values_of_packages(reported_packages(scan.ends))
     shared = {k: v for k, v in listed.items() if k != "cuda" or "cuda_tag" not in shared} | shared
@@ -95,15 +100,17 @@ def _shared_values(scan: Scan, target: Target | None) -> Values:
         # Beside an NVIDIA card, a Radeon is the processor's own graphics.
         system.pop("amd", None)
     probe = target.probe if target else None
-    system |= {"wsl": "WSL"} if probe and probe.wsl else {}
-    system |= {"windows": "yes"} if target and target.os == "windows" else {}
+    if probe and probe.wsl:
+        system["wsl"] = "WSL"
+    if target and target.os == "windows":
+        system["windows"] = "yes"
     if probe and probe.state and not probe.state.libcuda:
         shared["libcuda"] = "absent"
     shared = system | shared
     return shared | catalogued_cuda(shared)
 
 
-def _with_unspoken(
+def _with_unmentioned(
     findings: list[CitedFinding],
     traced: list[Finding],
     where: tuple[str, ...],
@@ -118,24 +125,28 @@ def _with_unspoken(
     )
     if any((one.cause, one.summary) in told for one in errors):
         return findings
-    unspoken = [
+    unmentioned = [
         CitedFinding(
-            replace(one, evidence=(*where, _UNSPOKEN.format(one.package), *one.evidence)), []
+            replace(one, evidence=(*where, _UNMENTIONED.format(one.package), *one.evidence)), []
         )
         for one in errors
     ]
     log_is_clear = any(one.level == "error" for one in said)
-    return [*findings, *unspoken] if log_is_clear else [*unspoken, *findings]
+    return [*findings, *unmentioned] if log_is_clear else [*unmentioned, *findings]
 
 
 def _needs_no_check(diagnosis: Diagnosis) -> bool:
+    """Whether a diagnosis stands even if `check` finds no such fault."""
     if diagnosis.values.get("libcuda") == "absent" and "driver-not-visible" in diagnosis.causes:
         return True
     return diagnosis.causes == ("not-a-stack-problem",)
 
 
 def _confirming(diagnosis: Diagnosis, faults: Iterable[Finding]) -> list[Finding]:
-    """An error explains whatever it can lead to; a mere warning, only its own cause."""
+    """Returns the findings that bear a diagnosis out.
+
+    An error explains whatever it can lead to; a mere warning, only its own cause.
+    """
     return root_cause_first(
         fault
         for fault in faults
@@ -145,6 +156,7 @@ def _confirming(diagnosis: Diagnosis, faults: Iterable[Finding]) -> list[Finding
 
 
 def _each_cause_once(findings: list[CitedFinding]) -> tuple[Finding, ...]:
+    """Returns one finding for each cause, with the quotes of those that were merged into it."""
     merged: dict[Cause, Finding] = {}
     for finding, quotes in findings:
         first = merged.setdefault(finding.cause, finding)

@@ -13,6 +13,7 @@ from cudafit.model.target import Probe, Target
 
 
 def situation_of(fault: Fault, values: Values, given: Target | None) -> Situation:
+    """Returns a fault with the need, the machine and the software that a log's values give."""
     package = _package(values)
     fault = replace(fault, package=package.name, gpu=gpu_of(values), need=_need(fault, values))
     # A name that changes with the CUDA is not known well enough to have it uninstalled.
@@ -28,7 +29,7 @@ def situation_of(fault: Fault, values: Values, given: Target | None) -> Situatio
 
 
 def _machine(values: Values, given: Target) -> Target:
-    """The log says what happened, so the given machine only fills its gaps."""
+    """Returns the machine that the log describes. The given one only fills its gaps."""
     gpu, driver = gpu_of(values), values.get("driver")
     is_given = gpu is None or any(own.capability == gpu.capability for own in given.gpus)
     cuda = given.cuda if driver == given.driver else None
@@ -44,6 +45,7 @@ def _machine(values: Values, given: Target) -> Target:
 
 
 def _package(values: Values) -> Package:
+    """Returns the framework that the log names, or else a nameless package."""
     framework = values.get("framework", "")
     is_known = framework in families() and framework in frameworks()
     return Package(
@@ -57,15 +59,17 @@ def _package(values: Values) -> Package:
 
 def _companions(framework: Package, values: Values) -> list[Package]:
     """Returns those of the framework's companions that the log lists, or that failed."""
-    family = families().get(framework.framework or "")
+    if not (family := families().get(framework.framework or "")):
+        return []
     return [
         Package(name=name, version=values.get(f"{name}_version", ""), kind="python")
-        for name in (family.companions if family else ())
+        for name in family.companions
         if f"{name}_version" in values or name == values.get("user")
     ]
 
 
 def _need(fault: Fault, values: Values) -> Need | None:
+    """Returns what a fault needs, for the causes whose cures are chosen as in `check`."""
     if fault.cause in ("no-kernel-image", "unsupported-arch", "cuda-predates-gpu"):
         return NeedsKernels()
     if fault.cause == "driver-too-old":

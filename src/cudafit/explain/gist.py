@@ -21,7 +21,10 @@ _DEVICE_NAME = re.compile(r"cuda:\d", re.IGNORECASE)
 
 
 def gist_of(raw: bytes, seen: Collection[str]) -> list[Match]:
-    """`seen` names the signatures that the log holds."""
+    """Returns the matches of a line that only a signature's `near` words recognise.
+
+    `seen` names the signatures that the log holds.
+    """
     found = []
     for line in plain_lines(raw):
         text = " ".join(line.split())[:_LONGEST_LINE]
@@ -38,17 +41,19 @@ def gist_of(raw: bytes, seen: Collection[str]) -> list[Match]:
 
 
 def _is_known(line: str) -> bool:
+    """Whether a line holds a message whose signature names a cause."""
     return any(
         signatures()[one.signature].causes for one in matches_in(line.encode(errors="replace"))
     )
 
 
 def _is_name(word: str) -> bool:
-    """Paths and devices have "cuda" in them, whatever the message is about."""
+    """Whether a word is a path or a device. Those have "cuda" in them, whatever is said."""
     return word.count("/") + word.count("\\") > 1 or bool(_DEVICE_NAME.search(word))
 
 
 def _stand_together(signature: Signature, prose: str) -> bool:
+    """Whether a phrase of each of a signature's `near` groups stands close to one of the first."""
     if any(part.lower() in prose.lower() for part in signature.not_with):
         return False
     subject, *others = signature.near
@@ -63,5 +68,6 @@ def _stand_together(signature: Signature, prose: str) -> bool:
 
 @cache
 def _any_of(phrases: tuple[str, ...]) -> re.Pattern[str]:
+    """Returns a pattern that matches any of these phrases."""
     texts = "|".join(pattern(text).pattern for one in phrases for text in spellings(one))
     return re.compile(rf"(?<![\w.-])(?:{texts})(?![_-])", re.IGNORECASE | re.ASCII)

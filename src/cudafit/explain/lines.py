@@ -17,7 +17,7 @@ _MAX_LAYERS = 4
 
 
 def plain_lines(raw: bytes) -> list[str]:
-    """The text of one line of a log; several lines if it held them escaped."""
+    """Returns one line of a log without colours, escapes and secrets. It may become several."""
     text = raw.replace(b"\0", b"").decode("utf-8", "replace")
     for _ in range(_MAX_LAYERS):
         if not _is_escaped(text):
@@ -28,7 +28,7 @@ def plain_lines(raw: bytes) -> list[str]:
 
 
 def _is_escaped(text: str) -> bool:
-    """Not so for a Windows path, in which some backslash is no escape."""
+    """Whether a text has backslashes and each starts an escape, unlike in a Windows path."""
     escapes = set(_ESCAPE.findall(text))
     return bool(escapes) and all(len(escape) > 1 or escape in _ESCAPED for escape in escapes)
 

@@ -24,6 +24,8 @@ _LONGEST_ROUTE = 5
 
 
 class Match(NamedTuple):
+    """A signature that a line holds, with the values that the line gives."""
+
     signature: str
     values: tuple[tuple[str, str], ...]
     quote: str
@@ -32,12 +34,16 @@ class Match(NamedTuple):
 
 
 def names_a_cause(signature: Signature, seen: Collection[str]) -> bool:
-    """`seen` names the signatures that the log holds."""
+    """Whether a signature has causes, and its `needs` and `unless` hold.
+
+    `seen` names the signatures that the log holds.
+    """
     has_need = not signature.needs or any(name in seen for name in signature.needs)
     return bool(signature.causes) and has_need and not any(one in seen for one in signature.unless)
 
 
 def matches_in(raw: bytes) -> list[Match]:
+    """Returns the matches in one line of a log. A fallback gives way to a specific match."""
     found = []
     for line in dict.fromkeys(plain_lines(raw)):
         matches = list(_matches_in_line(line))
@@ -51,6 +57,7 @@ def matches_in(raw: bytes) -> list[Match]:
 
 
 def _matches_in_line(line: str) -> Iterator[tuple[Match, bool]]:
+    """Yields each match in a plain line, and whether its signature is a fallback."""
     text = " ".join(line.split())
     for name, candidates in _candidates(text).items():
         signature = signatures()[name]
@@ -76,6 +83,7 @@ def _matches_in_line(line: str) -> Iterator[tuple[Match, bool]]:
 
 
 def _candidates(text: str) -> dict[str, list[str]]:
+    """Returns the spellings whose fixed parts are all in a text, by signature."""
     letters = skeleton(text.encode("ascii", "ignore"))
     possible = {
         spelling
@@ -90,6 +98,7 @@ def _candidates(text: str) -> dict[str, list[str]]:
 
 
 def _routed(name: str, values: dict[str, str]) -> str | None:
+    """Returns the signature that a match's routes end at. None if no route takes it."""
     for _ in range(_LONGEST_ROUTE):
         if not (routes := signatures()[name].routes):
             return name
@@ -100,6 +109,7 @@ def _routed(name: str, values: dict[str, str]) -> str | None:
 
 
 def _takes(route: Route, values: dict[str, str]) -> bool:
+    """Whether the values fit all of a route's patterns."""
     wanted = {key: getattr(route, key) for key in route.__struct_fields__ if key != "to"}
     return all(
         any(fnmatchcase(values.get(key, ""), glob) for glob in globs)
@@ -109,6 +119,7 @@ def _takes(route: Route, values: dict[str, str]) -> bool:
 
 
 def quote(text: str, message_start: int) -> str:
+    """Returns the part of a line to show: all of it, or a stretch around the message's start."""
     start = 0
     if len(text) > _QUOTE_LENGTH:
         start = max(0, min(message_start - 60, len(text) - _QUOTE_LENGTH))

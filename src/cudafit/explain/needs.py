@@ -30,6 +30,7 @@ _DEFINED_IN = {
 
 
 def with_needs(given: Values) -> Values:
+    """Returns the values, with what the tables say of the package and the library they name."""
     values = dict(given)
     for step in (_user, _supplier, _other_release, _companion, _limits):
         values |= step(values)
@@ -37,7 +38,10 @@ def with_needs(given: Values) -> Values:
 
 
 def catalogued_cuda(values: Values) -> Values:
-    """A release without a label such as +cu126 is the main index's build, which was read."""
+    """Returns the CUDA of the framework's release, by the catalogue, if the log gives none.
+
+    A release without a label such as +cu126 is the main index's build, which was read.
+    """
     if values.keys() & {"cuda", "cuda_tag", "windows", "conda", "amd", "jetson", "labelled"}:
         return {}
     release = _release(values.get("framework", ""), values)
@@ -45,6 +49,7 @@ def catalogued_cuda(values: Values) -> Values:
 
 
 def _release(framework: str, values: Values) -> Release | None:
+    """Returns a catalogued release of the log's minor version, if all such have one CUDA."""
     version = leading_version(values.get(f"{framework}_version", ""))[:2]
     found = [
         release
@@ -55,18 +60,24 @@ def _release(framework: str, values: Values) -> Release | None:
 
 
 def _user(values: Values) -> Values:
-    user = values.get("user") or ("library" in values and values.get("usual_user")) or ""
+    """Returns the values for the known package that failed: its name, kind and framework."""
+    user = values.get("user", "")
+    if not user and "library" in values:
+        user = values.get("usual_user", "")
     if not (row := known_packages().get(user)):
         return {}
     found = {"user": user, "python_environment": "yes"}
-    found |= {"user_kind": row.kind, "framework": "torch"} if row.kind else {}
+    if row.kind:
+        found |= {"user_kind": row.kind, "framework": "torch"}
     if (framework := framework_of(user) or user) in families():
         found["framework"] = framework
-    return found | ({"package": user} if row.kind == "source" else {})
+    if row.kind == "source":
+        found["package"] = user
+    return found
 
 
 def _supplier(values: Values) -> Values:
-    """The wheel and the conda package that bring the library."""
+    """Returns the values for the wheel or the Debian package that brings the library."""
     symbol = values.get("symbol", "")
     definer = next((stem for part, stem in _DEFINED_IN.items() if part in symbol), "")
     soname = values.get("soname") or values.get("library") or f"{definer}.so"
@@ -79,7 +90,9 @@ def _supplier(values: Values) -> Values:
     if library.title == _CUDNN and (number := number or values.get("wanted", "")[:1]):
         found |= {"cudnn": number, "next_cudnn": str(int(number) + 1)}
     own = version_of(values, "library_cuda") or version_of(values, "cuda")
-    cuda = own[0] if own else _USUAL_CUDA if library.own_release else 0
+    if not (own or library.own_release):
+        return found
+    cuda = own[0] if own else _USUAL_CUDA
     if cuda < 11 or int(found.get("cudnn", 8)) < 8:
         return found
     return found | {
@@ -90,7 +103,7 @@ def _supplier(values: Values) -> Values:
 
 
 def _other_release(values: Values) -> Values:
-    """The release of the package that does without the missing library."""
+    """Returns the values for a release of the package that does without the missing library."""
     user = values.get("user", "")
     if user not in known_packages() or user == "torch":
         return {}
@@ -116,6 +129,7 @@ def _other_release(values: Values) -> Values:
 
 
 def _companion(values: Values) -> Values:
+    """Returns the values for torch's index, and the companion's release that goes with torch."""
     row, torch = known_packages().get(values.get("user", "")), version_of(values, "torch_version")
     found = {}
     if tag := values.get("cuda_tag") or values.get("framework_cuda", "").replace(".", ""):
@@ -126,6 +140,7 @@ def _companion(values: Values) -> Values:
 
 
 def _limits(values: Values) -> Values:
+    """Returns the values for the GPUs that the package takes, and the builds that it has."""
     user, gpu = values.get("user", ""), gpu_of(values)
     version = values.get(f"{user}_version", "")
     found = {"python_environment": "yes"} if values.keys() & {"framework", "python"} else {}

@@ -20,7 +20,7 @@ _PACKED = {
 
 
 def scan_log(path: str) -> Scan:
-    """`-` is standard input."""
+    """Scans the log in a file. `-` is standard input."""
     try:
         if path != "-":
             with open(path, "rb") as log:

@@ -22,7 +22,10 @@ _SHELL_SIGNAL_BASE = 128
 
 
 def run_and_scan(command: Sequence[str], *, keep_stdout: bool) -> tuple[int, Scan]:
-    """The exit status as a shell gives it. With `keep_stdout`, all output goes to stderr."""
+    """Runs a command, and returns its exit status as a shell gives it, and the scan of its output.
+
+    With `keep_stdout`, all output goes to stderr.
+    """
     scanner, lock = Scanner(), threading.Lock()
     # Python holds its output back in a pipe, and someone at a terminal is watching.
     env = {"PYTHONUNBUFFERED": "1", **os.environ} if os.isatty(_STDOUT) else None
@@ -42,7 +45,8 @@ def run_and_scan(command: Sequence[str], *, keep_stdout: bool) -> tuple[int, Sca
         status = child.wait()
     for relay in relays:
         relay.drain()
-    status = _SHELL_SIGNAL_BASE - status if status < 0 else status
+    if status < 0:
+        status = _SHELL_SIGNAL_BASE - status
     with lock:
         for relay in relays:
             relay.scanner = None
@@ -51,12 +55,15 @@ def run_and_scan(command: Sequence[str], *, keep_stdout: bool) -> tuple[int, Sca
 
 
 def _signal_name(status: int) -> str:
+    """Returns a text such as " (SIGKILL)" for a status that stands for a signal, or else ""."""
     with suppress(ValueError):
         return f" ({signal.Signals(status - _SHELL_SIGNAL_BASE).name})"
     return ""
 
 
 class _Relay(threading.Thread):
+    """Copies one of the command's streams to ours, and feeds it to the scanner."""
+
     def __init__(self, pipe: IO[bytes], out: int, scanner: Scanner, lock: threading.Lock) -> None:
         super().__init__(daemon=True)
         self._pipe, self._out, self._lock = pipe, out, lock
@@ -77,6 +84,7 @@ class _Relay(threading.Thread):
                 self._busy = False
 
     def drain(self) -> None:
+        """Waits until the pipe is closed or idle, and then scans its last line."""
         seen = None
         while self.is_alive() and (self._busy or seen != self._chunks):
             seen = self._chunks
@@ -85,10 +93,12 @@ class _Relay(threading.Thread):
             self._scan(b"\n")
 
     def _scan(self, data: bytes) -> None:
-        """Whole lines only, so that the two streams do not cut into each other's."""
+        """Feeds whole lines to the scanner, so that the two streams do not cut into each other."""
         with self._lock:
             data = self._unfinished + data
-            end = data.rfind(b"\n") + 1 or (len(data) if len(data) > _CHUNK else 0)
+            end = data.rfind(b"\n") + 1
+            if not end and len(data) > _CHUNK:
+                end = len(data)
             if self.scanner:
                 self.scanner.feed(data[:end])
             self._unfinished = data[end:]
@@ -96,6 +106,8 @@ class _Relay(threading.Thread):
 
 @contextmanager
 def _signals_forwarded(child: "subprocess.Popen[bytes]") -> Iterator[None]:
+    """Passes signals on to the command during the block."""
+
     def forward(number: int, _: FrameType | None) -> None:
         # The terminal has sent Ctrl-C to the command too, and a second one would cut its clean-up.
         if signal.Signals(number).name not in _FROM_KEYBOARD or not _has_terminal():
@@ -111,6 +123,7 @@ def _signals_forwarded(child: "subprocess.Popen[bytes]") -> Iterator[None]:
 
 
 def _has_terminal() -> bool:
+    """Whether cudafit is in the foreground of a terminal."""
     if os.name == "nt":
         return True
     with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:

@@ -59,6 +59,8 @@ class Sighting:
 
 @dataclass
 class Scan:
+    """The messages that a log holds, and its start and end."""
+
     sightings: list[Sighting]
     counts_are_exact: bool
     is_empty: bool
@@ -81,12 +83,16 @@ class Scan:
 
 @dataclass
 class _Memo:
+    """How often lines of one skeleton were read, and what the last of them held."""
+
     reads: int = 0
     sightings: list[Sighting] = field(default_factory=list)
 
 
 @dataclass
-class _Block:
+class _LogBlock:
+    """A stretch of the log, with its skeleton."""
+
     text: bytes
     letters: bytes
     anchors: "Future[set[bytes]] | None" = None
@@ -94,11 +100,12 @@ class _Block:
 
 
 def _is_fault(name: str) -> bool:
+    """Whether a signature names a cause, and is neither harmless nor a clue."""
     return bool(signatures()[name].causes) and signatures()[name].level not in ("harmless", "clue")
 
 
 def _lines_holding(anchor: bytes, lines: bytes) -> Iterator[bytes]:
-    """Every line of `lines` ends with a break."""
+    """Yields the lines that hold an anchor. Every line of `lines` must end with a break."""
     end = 0
     while (place := lines.find(anchor, end)) >= 0:
         end = lines.find(b"\n", place)
@@ -106,13 +113,15 @@ def _lines_holding(anchor: bytes, lines: bytes) -> Iterator[bytes]:
 
 
 class Scanner:
+    """Takes a log in pieces through `feed`, and gives its `Scan` from `finish`."""
+
     def __init__(self) -> None:
         self._pending = bytearray()
         self._start = b""
         self._line = 1
         self._finder = full_finder()
         self._helper = ThreadPoolExecutor(1)
-        self._ahead: _Block | None = None
+        self._ahead: _LogBlock | None = None
         self._crowded = False
         self._spent: Counter[bytes] = Counter()
         self._generosity = 1
@@ -130,10 +139,11 @@ class Scanner:
             del self._pending[: end if last_break >= 0 else end - _OVERLAP]
 
     def note(self, text: str) -> None:
-        """Take in something that the log itself does not say, such as a fatal signal."""
+        """Takes in something that the log itself does not say, such as a fatal signal."""
         self._count(self._record(matches_in(text.encode()), 0), 1)
 
     def finish(self) -> Scan:
+        """Reads the log's end with fresh allowances, and returns all that was seen."""
         if self._ahead:
             self._scan(self._ahead)
         self._helper.shutdown()
@@ -142,7 +152,7 @@ class Scanner:
         self._memos.clear()
         tail = bytes(self._pending)
         first_line = self._line
-        self._scan(_Block(tail, skeleton(tail)))
+        self._scan(_LogBlock(tail, skeleton(tail)))
         if not self._has_seen("error"):
             self._read_wrapped(tail, first_line)
         if not self._has_seen("error", "vague"):
@@ -154,12 +164,13 @@ class Scanner:
         return Scan(sorted(found, key=lambda sighting: sighting.line), self._exact, is_empty, ends)
 
     def _has_seen(self, *levels: str) -> bool:
+        """Whether a message of one of these levels was seen that names a cause."""
         rows = (signatures()[name] for name in self._sightings)
         return any(row.level in levels and names_a_cause(row, self._sightings) for row in rows)
 
     def _queue(self, text: bytes) -> None:
-        """One block is searched on a second core while the next is read."""
-        block = _Block(text, skeleton(text))
+        """Starts the search of a block on a second core, and scans the block before it."""
+        block = _LogBlock(text, skeleton(text))
         # Where anchors are many, it is quicker to drop the repeated lines first.
         if not self._crowded:
             block.anchors = self._helper.submit(self._finder.find, block.letters)
@@ -167,7 +178,7 @@ class Scanner:
             self._scan(self._ahead)
         self._ahead = block
 
-    def _scan(self, block: _Block) -> None:
+    def _scan(self, block: _LogBlock) -> None:
         if block.anchors is None or block.anchors.result():
             skeletons = block.letters.replace(b"\r", b"\n").split(b"\n")
             if wanted := self._worth_reading(Counter(skeletons)):
@@ -175,6 +186,10 @@ class Scanner:
         self._line += block.letters.count(b"\n")
 
     def _worth_reading(self, counts: Counter[bytes]) -> set[bytes]:
+        """Returns the skeletons whose lines are to be read, and counts the repeats of known ones.
+
+        An anchor that has used up its allowance is no longer searched for.
+        """
         distinct = b"\n".join(counts) + b"\n"
         present = self._finder.find(distinct)
         repeated = counts.keys() & self._memos.keys()
@@ -201,6 +216,7 @@ class Scanner:
         return wanted
 
     def _read(self, block: bytes, skeletons: list[bytes], wanted: set[bytes]) -> None:
+        """Matches the lines that have a wanted skeleton, and counts their sightings."""
         lines = block.replace(b"\r", b"\n").split(b"\n")
         breaks = block.translate(None, _NOT_BREAKS)
         places = list(compress(count(), map(wanted.__contains__, skeletons)))
@@ -217,7 +233,10 @@ class Scanner:
             self._count(memo.sightings, 1)
 
     def _read_wrapped(self, tail: bytes, first_line: int) -> None:
-        """Terminals, CMake and rich break a long message in two, between words or within one."""
+        """Matches each pair of the last lines as one line.
+
+        Terminals, CMake and rich break a long message in two, between words or within one.
+        """
         pairs = list(enumerate(pairwise(tail.split(b"\n")), first_line))[-_LAST_LINES:]
         whole = set(self._sightings)
         for number, (start, rest) in pairs:
@@ -233,16 +252,19 @@ class Scanner:
             self._count(self._record(found, number), 1)
 
     def _read_gist(self, tail: bytes, first_line: int) -> None:
+        """Matches the last lines by their telling words alone."""
         for number, line in list(enumerate(tail.split(b"\n"), first_line))[-_LAST_LINES:]:
             for part in line.split(b"\r")[-_LAST_LINES:]:
                 self._count(self._record(gist_of(part, self._sightings.keys()), number), 1)
 
     def _memo(self, one: bytes) -> _Memo:
+        """Returns a skeleton's memo. It is not kept if the skeleton is long, or there are many."""
         if len(one) > _LONGEST_SKELETON or len(self._memos) >= _MAX_SKELETONS:
             return self._memos.get(one) or _Memo()
         return self._memos.setdefault(one, _Memo())
 
     def _record(self, matches: list[Match], line: int) -> list[Sighting]:
+        """Returns the sighting of each match, adding those that are new."""
         found = []
         for match in matches:
             kinds = self._sightings[match.signature]

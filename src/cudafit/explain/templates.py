@@ -65,12 +65,15 @@ _FOLDED = bytes(range(256)).lower()
 
 
 def skeleton(text: bytes) -> bytes:
-    """Line breaks stay, so the lines of the text and of its skeleton correspond."""
+    """Returns a text's letters in lower case, less those that colour codes are written with.
+
+    Line breaks stay, so the lines of the text and of its skeleton correspond.
+    """
     return text.translate(_FOLDED, _DROPPED)
 
 
 def spellings(message: str) -> list[str]:
-    """One plain message for each way through the choices, with values marked off by zeros."""
+    """Returns a plain message for each way through the choices, with values marked off by zeros."""
     done, todo = [], [_VALUE.sub("\0\\1\0", message)]
     while todo:
         text = todo.pop()
@@ -84,11 +87,12 @@ def spellings(message: str) -> list[str]:
 
 @cache
 def fixed_parts(spelling: str) -> tuple[bytes, ...]:
-    """What the skeleton of every line that holds this message must contain."""
+    """Returns what the skeleton of every line that holds this message must contain."""
     return tuple(skeleton(part.encode()) for part in _ANCHOR_BREAK.split(spelling))
 
 
 def anchor(spelling: str) -> bytes:
+    """Returns a message's longest fixed part, by which logs are searched for it."""
     longest = max(fixed_parts(spelling), key=len)
     if len(longest) < _SHORTEST_ANCHOR:
         raise _refused(spelling, "has too little fixed text")
@@ -97,6 +101,7 @@ def anchor(spelling: str) -> bytes:
 
 @cache
 def pattern(spelling: str) -> re.Pattern[str]:
+    """Returns the regular expression for a plain message, with a group for each value."""
     tokens = _TOKEN.findall(spelling)
     if tokens.count("...") > _MAX_GAPS:
         raise _refused(spelling, f"has more than {_MAX_GAPS} gaps")
@@ -104,7 +109,7 @@ def pattern(spelling: str) -> re.Pattern[str]:
     for before, token in zip(["...", *tokens], tokens, strict=False):
         if "..." not in (before, token):
             between_words = before[-1].isalnum() and token[0].isalnum()
-            parts.append(f"{_SPACING}{{{int(between_words)},6}}")
+            parts.append(_SPACING + ("{1,6}" if between_words else "{0,6}"))
         parts.append(_token_pattern(token, spelling))
     if tokens[-1].isalpha() and tokens[-1].islower():
         # Where line breaks were lost, the next line's capital follows at once.
@@ -131,5 +136,6 @@ def _token_pattern(token: str, spelling: str) -> str:
 
 
 def _refused(spelling: str, reason: str) -> CudafitError:
+    """Returns the error for a message that breaks the rules of this language."""
     message = re.sub(r"\0(\w+)\0", r"{\1}", spelling)
     return CudafitError(f"the signature message {message!r} {reason}")

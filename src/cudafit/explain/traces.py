@@ -48,6 +48,7 @@ _MAX_PATHS = 200
 
 
 def system_values(text: str) -> dict[str, str]:
+    """Returns what a log shows of its system, such as Windows, WSL, conda, and the Python."""
     values = {
         name: _TITLES.get(name, "yes")
         for name, sign in _SIGNS.items()
@@ -68,12 +69,12 @@ def system_values(text: str) -> dict[str, str]:
 
 
 def failing_package(text: str, quote: str) -> str | None:
-    """The known package that a message names, or else the last that its traceback went through."""
+    """Returns the known package that a message names, or else the last in its traceback."""
     lines = text.splitlines()
     start = quote.removeprefix("...").removesuffix("...")[-60:]
     place = next((n for n, line in enumerate(lines) if start in line), None)
     own = quote if place is None else lines[place][:_LONGEST_LINE]
-    if names := _known(own):
+    if names := _packages_named(own):
         return names[0]
     if folders := _SITE.findall(own):
         # A file of a package that is not known failed, and its callers are not to blame.
@@ -81,18 +82,22 @@ def failing_package(text: str, quote: str) -> str | None:
     return _last_caller(lines[: place or 0])
 
 
-def _known(line: str) -> list[str]:
+def _packages_named(line: str) -> list[str]:
+    """Returns the known packages that a line names, by its site folder or else by modules."""
     named = ("".join(groups).lower() for groups in _NAMED_MODULE.findall(line))
     folders = _SITE.findall(line)[:1]
     return list(filter(None, map(package_of_module, folders or named)))
 
 
 def _last_caller(lines: list[str]) -> str | None:
-    """torch loads extensions for others, so its loader's frames are passed over."""
+    """Returns the known package in the last frames of these lines.
+
+    torch loads extensions for others, so its loader's frames are passed over.
+    """
     for line in reversed(lines[-_LINES_BEFORE:]):
         if re.search(r"torch[/\\]+(?:_ops|_library|library|autograd|nn[/\\]+modules.module)", line):
             continue
-        if names := _known(line[:_LONGEST_LINE]):
+        if names := _packages_named(line[:_LONGEST_LINE]):
             return names[0]
         if "Traceback (most" in line or _SITE.search(line):
             break
@@ -100,7 +105,10 @@ def _last_caller(lines: list[str]) -> str | None:
 
 
 def is_in_traceback(package: str, text: str) -> bool:
-    """`package` is a distribution's name, which may be its folder's with a suffix: cupy-cuda12x."""
+    """Whether a log's paths pass through a package's folder.
+
+    `package` is a distribution's name, which may be its folder's with a suffix: cupy-cuda12x.
+    """
     folders = {folder.partition(".")[0] for folder in _SITE.findall(text)}
     names = {*map(normalised, folders), *filter(None, map(package_of_module, folders))} - {"nvidia"}
     own = normalised(package)
@@ -108,7 +116,7 @@ def is_in_traceback(package: str, text: str) -> bool:
 
 
 def local_environment(text: str) -> str | None:
-    """The environment of the last traceback, if the file that it names is on this machine."""
+    """Returns the environment of the last traceback, if a file that it names is on this machine."""
     lines = [line for line in text.splitlines() if "-packages" in line][-_MAX_PATHS:]
     for line in reversed(lines):
         if path := _IN_ENVIRONMENT.search(line[:_LONGEST_LINE]):

@@ -30,7 +30,7 @@ class CitedFinding(NamedTuple):
 
 
 def findings_of(diagnosis: Diagnosis, target: Target | None, exact: bool) -> Iterator[CitedFinding]:
-    """One for each cause that is still open."""
+    """Yields a finding for each of a diagnosis's causes that is still open."""
     signature, values, causes = diagnosis.signature, diagnosis.values, diagnosis.causes
     settled = len(causes) == 1 and not signature.near
     quotes = cited(diagnosis, exact)
@@ -40,25 +40,26 @@ def findings_of(diagnosis: Diagnosis, target: Target | None, exact: bool) -> Ite
         own = cause == signature.causes[0]
         summary = _first_filled((*(signature.summary if own else ()), *general.summary), values)
         names = (signature.fixes if own else ()) or general.fixes
-        if _only_looks(names) and "user" in values:
+        if _starts_with_referral(names) and "user" in values:
             names = (*general.fixes, *names)
-        names = (*names, "rocm-guide") if cause != _ELSEWHERE else names
+        if cause != _ELSEWHERE:
+            names = (*names, "rocm-guide")
         if "amd" in values and summary and "AMD" not in summary and cause != _ELSEWHERE:
             summary = f"on an AMD GPU (ROCm): {summary}"
         numbers = None if own and signature.summary else _first_filled(general.numbers, values)
         doubt = signature.doubt if not settled or len(signature.causes) == 1 else ""
-        story = (
+        evidence_lines = (
             *quotes,
             _BY_GIST if signature.near else doubt,
             *diagnosis.reasons,
         )
         if not first:
-            story = (f"another possible cause of {_place(diagnosis.sightings[0])}",)
+            evidence_lines = (f"another possible cause of {_place(diagnosis.sightings[0])}",)
         fault = Fault(
             cause=cause,
             severity=_severity(diagnosis, cause),
             summary=(summary or cause) if settled else _possibly(summary or cause),
-            evidence=tuple(filter(None, (*story, numbers))),
+            evidence=tuple(filter(None, (*evidence_lines, numbers))),
             wont_help=general.wont_help if settled and "amd" not in values else None,
         )
         situation = situation_of(fault, values, target)
@@ -71,23 +72,29 @@ def findings_of(diagnosis: Diagnosis, target: Target | None, exact: bool) -> Ite
         yield CitedFinding(finding, quotes if first else [])
 
 
-def _only_looks(names: Sequence[str]) -> bool:
+def _starts_with_referral(names: Sequence[str]) -> bool:
+    """Whether the first of these fixes only sends the user to another cudafit command."""
     row = advice_row(names[0]) if names else None
     return bool(row and row.command in _REFERRALS)
 
 
 def _is_a_referral(fix: Fix) -> bool:
+    """Whether a fix only sends the user to another cudafit command."""
     return fix.command in _REFERRALS
 
 
 def _with_test(finding: Finding, test: tuple[Fix, ...], is_guess: bool) -> Finding:
-    """A cure is quicker to try than a test is to read, unless it is a guess or costs a reboot."""
+    """Returns the finding with a test among its fixes, in first or second place.
+
+    A cure is quicker to try than a test is to read, unless it is a guess or costs a reboot.
+    """
     cures = [fix for fix in finding.fixes if all(fix.command != one.command for one in test)]
     place = 0 if is_guess or not cures or cures[0].needs_reboot else 1
     return replace(finding, fixes=(*cures[:place], *test, *cures[place:]))
 
 
 def cited(diagnosis: Diagnosis, exact: bool) -> list[str]:
+    """Returns the quotes of a diagnosis's own lines, and then of its consequences."""
     causes = _quotes(diagnosis.sightings, "", exact)
     lines = {sighting.line for sighting in diagnosis.sightings}
     others = [sighting for sighting in diagnosis.consequences if sighting.line not in lines]
@@ -95,6 +102,7 @@ def cited(diagnosis: Diagnosis, exact: bool) -> list[str]:
 
 
 def _quotes(sightings: list[Sighting], remark: str, exact: bool) -> list[str]:
+    """Returns a line of evidence for each sighting, with its place and how often it appears."""
     quotes: dict[tuple[int, str], str] = {}
     for sighting in sorted(sightings, key=lambda sighting: sighting.line):
         times = f"{sighting.count:,}{'' if exact else ' or more'} times"
@@ -121,4 +129,5 @@ def _severity(diagnosis: Diagnosis, cause: Cause) -> Severity:
 
 
 def _first_filled(templates: Iterable[str], values: Values) -> str | None:
+    """Returns the first template whose values are all known, filled in."""
     return next(filter(None, (filled(template, values) for template in templates)), None)
