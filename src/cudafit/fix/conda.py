@@ -37,6 +37,7 @@ def lay_out_conda(inventory: Inventory, change: Change, folder: Path) -> None:
 
 
 def _install(inventory: Inventory, change: Change, folder: Path) -> None:
+    """Installs the change's new conda packages into the folder, as if it were the environment."""
     new = [file.record for file in change.new_conda_files if file.record]
     python = None
     # Only beside Python can rattler tell where a pure package's files go.
@@ -58,12 +59,15 @@ def _history(inventory: Inventory, change: Change, before: str) -> str:
     lines = [f"==> {time.strftime('%Y-%m-%d %H:%M:%S')} <==", "# cmd: cudafit fix"]
     lines += (f"-{_in_history(record)}" for record in old)
     lines += (f"+{_in_history(record)}" for record in new.values())
-    lines += [f"# remove specs: {removed}"] if removed else []
-    lines += [f"# update specs: {updated}"] if updated else []
+    if removed:
+        lines.append(f"# remove specs: {removed}")
+    if updated:
+        lines.append(f"# update specs: {updated}")
     return "\n".join([*lines, ""])
 
 
 def _in_history(file: CondaFile) -> str:
+    """Returns a package's name as conda's history writes it, with its channel and build."""
     channel = redacted(file.link.url).rpartition("/")[0]
     return f"{channel}::{file.name}-{file.version}-{file.build}"
 

@@ -57,10 +57,8 @@ def _with_edits(rows: list[Changed], plan: Plan) -> list[Changed]:
 
 def _with_distance(row: Changed, plan: Plan) -> Changed:
     """Returns the row, with the number of releases that its move skips."""
-    chosen, before = (
-        plan.change.wheels.get(row.name),
-        plan.start.packages.get(row.name),
-    )
+    chosen = plan.change.wheels.get(row.name)
+    before = plan.start.packages.get(row.name)
     if not (chosen and before and chosen.version != before.version) or chosen.source:
         return row
     low, high = sorted((release_of(before), Version(chosen.version)))

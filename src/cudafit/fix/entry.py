@@ -23,7 +23,7 @@ FORMAT = 2
 
 
 class FixRecord(Struct, frozen=True, kw_only=True):
-    """Paths are relative to the environment."""
+    """What one fix moves. Paths are relative to the environment."""
 
     format: Literal[1, 2] = 2
     changes: tuple[Changed, ...]
@@ -47,6 +47,7 @@ class JournalEntry:
 
     @property
     def has_begun(self) -> bool:
+        """Whether its record is written, so that files may have moved."""
         return (self.folder / FIX_RECORD).exists()
 
     @property
@@ -60,6 +61,7 @@ class JournalEntry:
 
     @cached_property
     def record(self) -> FixRecord:
+        """Its record. Raises if that cannot be read, or names a file outside the environment."""
         path = self.folder / FIX_RECORD
         try:
             record = msgspec.json.decode(path.read_bytes(), type=FixRecord)
@@ -74,6 +76,7 @@ class JournalEntry:
         return record
 
     def write(self, record: FixRecord) -> None:
+        """Writes the record so that it is whole on disk before any file moves."""
         path = self.folder / FIX_RECORD
         with open(unfinished := path.with_suffix(".part"), "wb") as file:
             file.write(msgspec.json.encode(record))
@@ -96,6 +99,7 @@ class JournalEntry:
         return [name for name in names if not os.path.lexists(self.staged(name))]
 
     def staged(self, name: str) -> Path:
+        """Returns where a new file lies while it is not in place."""
         return self.folder / "new" / name
 
     @cached_property
@@ -106,6 +110,7 @@ class JournalEntry:
 
     @cached_property
     def new_files(self) -> dict[str, RecordedFile]:
+        """What the receipts of the new packages say."""
         placed, names = set(self.placed), filter(is_receipt, self.record.new)
         return listed_files({n: self.root / n if n in placed else self.staged(n) for n in names})
 
@@ -123,6 +128,7 @@ class JournalEntry:
         return [name for name in there if not name.endswith(".pyc") and self._differs(name)]
 
     def _differs(self, name: str) -> bool:
+        """Whether a new file has another size, kind or digest than the fix gave it."""
         path, record = self.root / name, self.record
         if path.lstat().st_size != record.new[name] or (path.is_dir() and not path.is_symlink()):
             return True

@@ -51,7 +51,8 @@ def _install_wheels(plan: Plan, folder: Path) -> None:
         raise CudafitError(f"{plan.inventory.site.name} has no working Python to install for")
     lines: dict[PackageSource | None, list[str]] = {}
     for chosen in filter(None, plan.change.wheels.values()):
-        hashes = (f"--hash={digest}" for digest in (chosen.wheel.digests if chosen.wheel else ()))
+        digests = chosen.wheel.digests if chosen.wheel else ()
+        hashes = (f"--hash={digest}" for digest in digests)
         line = " ".join([pin(chosen), *hashes])
         lines.setdefault(plan.backend.source_of(chosen, plan.change.pages), []).append(line)
     settings = root / "pyvenv.cfg"

@@ -9,11 +9,11 @@ from cudafit.model.errors import CudafitError
 from cudafit.model.text import listing
 
 _MAY_LOOK = 0x0410  # PROCESS_QUERY_INFORMATION | PROCESS_VM_READ
-_MOST = 4096
+_MAX_LISTED = 4096
 
 
 def refuse_if_in_use(root: Path, names: Iterable[str]) -> None:
-    """`names` are relative to the environment."""
+    """Raises if a program has loaded one of these files, which are relative to `root`."""
     if sys.platform != "win32":
         return
     paths = (root / name for name in names if name.lower().endswith((".dll", ".pyd", ".exe")))
@@ -32,6 +32,7 @@ def refuse_if_in_use(root: Path, names: Iterable[str]) -> None:
 
 
 def _is_held(path: Path) -> bool:
+    """Whether a file that may be written cannot be opened for writing, as a loaded DLL cannot."""
     try:
         with open(path, "r+b"):
             return False
@@ -40,7 +41,7 @@ def _is_held(path: Path) -> bool:
 
 
 def _loaded_files() -> Iterator[tuple[int, list[str]]]:
-    """Of each process that this user may look into, its own program first."""
+    """Yields the id and the loaded files of each process that can be seen, its program first."""
     if sys.platform != "win32":
         return
     import ctypes
@@ -48,7 +49,7 @@ def _loaded_files() -> Iterator[tuple[int, list[str]]]:
 
     kernel = ctypes.WinDLL("kernel32")
     kernel.OpenProcess.restype = wintypes.HANDLE
-    numbers, modules = (wintypes.DWORD * _MOST)(), (wintypes.HMODULE * _MOST)()
+    numbers, modules = (wintypes.DWORD * _MAX_LISTED)(), (wintypes.HMODULE * _MAX_LISTED)()
     used, name = wintypes.DWORD(), ctypes.create_unicode_buffer(32768)
     kernel.K32EnumProcesses(numbers, sizeof(numbers), byref(used))
     for number in numbers[: used.value // sizeof(wintypes.DWORD)]:

@@ -25,12 +25,14 @@ _MAX_KEPT = 3
 
 
 class Journal:
+    """The fixes of one environment, which it applies, recovers and undoes."""
+
     def __init__(self, root: Path) -> None:
         self._root, self._folder = root, root / FIXES
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """A second run waits. One that changed nothing leaves nothing."""
+        """Holds the journal's lock, for which a second run waits. An empty journal is removed."""
         while True:
             self._folder.mkdir(exist_ok=True)
             with suppress(FileNotFoundError):  # the last holder took the folder away
@@ -53,6 +55,7 @@ class Journal:
 
     @property
     def last(self) -> JournalEntry:
+        """The newest fix. Raises if there is none."""
         if not (entries := self._entries()):
             raise CudafitError(f"{self._root} has no fix to undo")
         return entries[-1]
@@ -66,7 +69,7 @@ class Journal:
                     remove(entry.folder)
                 elif not entry.is_done:
                     recovery = recovery_of(entry)
-                    self._settle(entry, recovery)
+                    self._recover_entry(entry, recovery)
                     changes += recovery.changes
         return changes
 
@@ -102,7 +105,7 @@ class Journal:
         old = list(dict.fromkeys([*old, *self._bytecode(old)]))
         old.sort(key=_describes_a_package, reverse=True)
         refuse_if_in_use(root, old)
-        self._keep_users(old, new)
+        self._copy_users_files(old, new)
         folders = sorted(_folders_of(new))
         record = FixRecord(
             changes=changes,
@@ -139,6 +142,7 @@ class Journal:
         return entry.record.changes
 
     def _changed_since(self, entry: JournalEntry) -> Iterator[str]:
+        """Yields the files that were edited, removed or made since a fix, and stand in its way."""
         record, root = entry.record, self._root
         yield from entry.edited(record.new)
         yield from (name for name in record.new if is_receipt(name) and not (root / name).exists())
@@ -146,7 +150,8 @@ class Journal:
         taken = (name for name in sorted(others) if os.path.lexists(root / name))
         yield from (name for name in taken if not name.endswith(".pyc"))
 
-    def _settle(self, entry: JournalEntry, recovery: Recovery) -> None:
+    def _recover_entry(self, entry: JournalEntry, recovery: Recovery) -> None:
+        """Marks a stopped fix as done, or takes back what `recovery` says."""
         root, placed = self._root, set(entry.placed)
         if recovery.is_complete:
             (entry.folder / FIX_DONE).touch()
@@ -157,13 +162,16 @@ class Journal:
         returning = (n for n in entry.aside if n not in placed and n not in recovery.staying)
         in_the_way = (n for n in returning if (root / n).is_file() and not n.endswith(".pyc"))
         users = [*entry.edited(going), *edited_files(stale_old, entry.old_files), *in_the_way]
-        self._keep({name: root / name for name in users})
+        self._copy_to_edited({name: root / name for name in users})
         for name in (*recovery.stale, *self._bytecode(recovery.stale)):
             remove(root / name)
         self._take_back(entry, recovery.staying)
 
     def _take_back(self, entry: JournalEntry, staying: Collection[str] = ()) -> None:
-        """It may be stopped and begun again at any point."""
+        """Reverses a fix's renames, but for the `staying` files, and removes its entry.
+
+        It may be stopped and begun again at any point.
+        """
         record, root = entry.record, self._root
         new = [name for name in reversed(entry.placed) if name not in staying]
         unmoved = set(record.old).difference(entry.aside)
@@ -181,23 +189,23 @@ class Journal:
         self._discard(JournalEntry(root, entry.folder))
 
     def _discard(self, entry: JournalEntry) -> None:
-        """Without its record, the rest is only left over."""
+        """Removes an entry. Its record goes first, since without that the rest means nothing."""
         if entry.has_begun and entry.record.format == 1:
             # Format 1 made no copies at the swap.
             edited = edited_files(entry.aside, entry.old_files)
-            self._keep({name: entry.aside[name] for name in edited})
+            self._copy_to_edited({name: entry.aside[name] for name in edited})
         (entry.folder / FIX_RECORD).unlink(missing_ok=True)
         remove(entry.folder)
 
-    def _keep_users(self, old: Collection[str], new: Collection[str]) -> None:
+    def _copy_users_files(self, old: Collection[str], new: Collection[str]) -> None:
         """Copies the files that the user has changed, and those of no package that are replaced."""
         listed = listed_files(receipts_in(self._root))
         places = {name: self._root / name for name in old}
         unlisted = places.keys() & set(new) - listed.keys()
         own = (name for name in unlisted if places[name].is_file() and not name.endswith(".pyc"))
-        self._keep({name: places[name] for name in (*edited_files(places, listed), *own)})
+        self._copy_to_edited({name: places[name] for name in (*edited_files(places, listed), *own)})
 
-    def _keep(self, files: Mapping[str, Path]) -> None:
+    def _copy_to_edited(self, files: Mapping[str, Path]) -> None:
         for name, path in files.items():
             copy = self._root / EDITED_FILES / digest_of(path)[:8] / name
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -218,6 +226,7 @@ class Journal:
             yield place.as_posix()
 
     def _bytecode(self, names: Iterable[str]) -> list[str]:
+        """Returns the .pyc files that exist for the Python files among these."""
         stems: dict[str, set[str]] = {}
         for folder, _, name in (n.rpartition("/") for n in names if n.endswith(".py")):
             stems.setdefault(f"{folder}/__pycache__".lstrip("/"), set()).add(name[:-3])
@@ -242,6 +251,7 @@ class Journal:
 
 
 def _describes_a_package(name: str) -> bool:
+    """Whether a path is in a .dist-info folder or in conda-meta."""
     return ".dist-info" in name or name.startswith("conda-meta/")
 
 
@@ -252,11 +262,13 @@ def _move(source: Path, place: Path) -> None:
 
 
 def _files_below(folder: Path) -> Iterator[Path]:
+    """Yields every file and link below a folder."""
     for parent, folders, files in os.walk(folder):
         links = (name for name in folders if os.path.islink(os.path.join(parent, name)))
         yield from (Path(parent, name) for name in (*files, *links))
 
 
 def _folders_of(names: Iterable[str]) -> set[str]:
+    """Returns every folder above any of these relative paths."""
     parents = {name.rpartition("/")[0] for name in names}
     return {str(p) for parent in parents for p in PurePosixPath(parent, "_").parents} - {"."}

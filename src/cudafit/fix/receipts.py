@@ -27,6 +27,8 @@ _PATTERNS = (
 
 
 class RecordedFile(NamedTuple):
+    """What the receipts say of one file."""
+
     packages: set[str]
     digests: set[str]
     """SHA-256, in hexadecimal. Where packages share a file, any of theirs is a true one."""
@@ -53,6 +55,7 @@ def is_receipt(name: str) -> bool:
 
 
 def package_of(receipt: str) -> str:
+    """Returns the normalised name of the package that a receipt belongs to."""
     if receipt.startswith("conda-meta/"):
         return normalised(posixpath.basename(receipt).rsplit("-", 2)[0])
     return normalised(receipt.split("/")[-2].partition("-")[0])
@@ -66,7 +69,7 @@ def receipts_in(root: Path) -> dict[str, Path]:
 
 
 def receipts_since(root: Path, moment: int) -> dict[str, Path]:
-    """Returns those that an installer has written after this time, in nanoseconds."""
+    """Returns the receipts that an installer has written after this time, in nanoseconds."""
     return {n: path for n, path in receipts_in(root).items() if path.stat().st_mtime_ns > moment}
 
 
@@ -99,6 +102,7 @@ def digest_of(path: Path) -> str:
 
 
 def _rows(receipt: str, path: Path) -> Iterable[tuple[str, str]]:
+    """Returns the path and the SHA-256 of each file in a receipt. Nothing if it cannot be read."""
     with suppress(OSError, msgspec.DecodeError):
         if receipt.endswith("/RECORD"):
             site = receipt.rsplit("/", 2)[0]
@@ -112,5 +116,9 @@ def _rows(receipt: str, path: Path) -> Iterable[tuple[str, str]]:
 
 
 def _installed_digest(row: _CondaPath) -> str:
-    # The installer writes the environment's path into a file with a placeholder.
-    return row.sha256_in_prefix or (not row.prefix_placeholder and row.sha256) or ""
+    """Returns a file's SHA-256 as it was installed; empty if that is not known."""
+    if row.sha256_in_prefix:
+        return row.sha256_in_prefix
+    if row.prefix_placeholder:  # the installer wrote the environment's path into it
+        return ""
+    return row.sha256 or ""

@@ -10,6 +10,8 @@ from cudafit.model.text import normalised
 
 
 class Recovery(NamedTuple):
+    """What of a stopped fix is taken back, and what stays."""
+
     changes: tuple[Changed, ...]
     """Those that are taken back."""
     staying: frozenset[str] = frozenset()
@@ -21,7 +23,7 @@ class Recovery(NamedTuple):
 
 
 def recovery_of(entry: JournalEntry) -> Recovery:
-    """With no later work, all is taken back. Otherwise only what is left half swapped."""
+    """Returns what to take back: all if nothing was installed since, else what is half swapped."""
     record, root = entry.record, entry.root
     later = receipts_since(root, entry.time)
     # Format 1 deleted the new files as it took them back, so there a lack tells nothing.
@@ -31,7 +33,7 @@ def recovery_of(entry: JournalEntry) -> Recovery:
         return Recovery(record.changes)
     taken_over = removed | set(map(package_of, later))
     names = dict.fromkeys((*record.old, *record.new))
-    unmoved = {*record.old} - entry.aside.keys() | {*record.new} - {*entry.placed}
+    unmoved = (set(record.old) - entry.aside.keys()) | (set(record.new) - set(entry.placed))
     unfinished = {package for name in unmoved for package in entry.packages_of(name)} - taken_over
     staying = frozenset(name for name in names if not entry.packages_of(name) & unfinished)
     superseded = {name for name in names if entry.packages_of(name) & taken_over}

@@ -45,9 +45,9 @@ def _why_not(plan: Plan, left: Assessment, name: str) -> str:
     if name in kept:
         return f"--keep holds {name} as it is"
     others = (p for p in left.artifact.packages if p.name != name and package_uses_cuda(p))
-    way = (
-        f"give {name} an environment of its own" if any(others) else "it takes a build from source"
-    )
+    way = "it takes a build from source"
+    if any(others):
+        way = f"give {name} an environment of its own"
     held = ", with what --keep holds" if kept else ""
     return f"{_NO_PLAN}{held}: {way}"
 

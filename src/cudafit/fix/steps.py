@@ -27,8 +27,9 @@ def rows(plan: Plan) -> list[Changed]:
     """Returns the plan's rows: requested changes first, then their dependencies."""
     there, found = plan.start.packages, []
     for name, chosen in plan.change.wheels.items():
-        before, size = there[name].version if name in there else None, _size(chosen)
-        after = chosen and chosen.version
+        before = there[name].version if name in there else None
+        after = chosen.version if chosen else None
+        size = _size(chosen)
         row = Changed(name=name, before=before, after=after, why=plan.change.why[name], size=size)
         found.append(replace(row, source=_source(plan, chosen)) if chosen else row)
     for name, record in plan.change.records.items():
@@ -57,7 +58,12 @@ def rows(plan: Plan) -> list[Changed]:
 def _source(plan: Plan, chosen: ResolvedFile) -> str:
     """Returns the URL that a wheel comes from; empty for the default index."""
     source = plan.backend.source_of(chosen, plan.change.pages)
-    url = source.url if source else chosen.wheel.url if chosen.wheel else ""
+    if source:
+        url = source.url
+    elif chosen.wheel:
+        url = chosen.wheel.url
+    else:
+        url = ""
     return "" if url == plan.problem.session.default_index else redacted(url)
 
 
@@ -72,6 +78,7 @@ def _by_hand(plan: Plan, chosen: ResolvedFile) -> str:
 
 
 def _size(chosen: ResolvedFile | None) -> int | None:
+    """Returns the size of the download, where the index lists it. A removal has 0."""
     return chosen.wheel.size if chosen and chosen.wheel else 0
 
 

@@ -81,6 +81,7 @@ def _harms(entry: JournalEntry, now: Outcome) -> Iterator[str]:
 
 
 def _old_packages(entry: JournalEntry) -> Iterator[Distribution]:
+    """Yields the distributions that a fix moved aside, with their requirements."""
     for name, path in entry.aside.items():
         if name.endswith(".dist-info/METADATA") and name.count(".dist-info/") == 1:
             fields = headers(decoded(path.read_bytes()))
