@@ -1,1 +1,1 @@
-"""Finds the newest releases that run on the targets: a solver proposes, and check disposes."""
+"""`cudafit resolve`: reports the newest releases that run on the targets, and installs them."""

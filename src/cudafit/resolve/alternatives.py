@@ -35,11 +35,15 @@ def advice(
     names: Sequence[str],
     index_options: IndexOptions,
 ) -> tuple[Remedy, ...]:
-    """Those that need no root come first. `names` and `index_options` are as the user gave them."""
+    """Returns the remedies for a search that found nothing, those that need no root first.
+
+    `names` and `index_options` are as the user gave them.
+    """
     asked: list[str] = []
     for name in names:
         asked += ["-r", name] if isinstance(name, ListFile) else [name]
-    asked += ["--index-url", index_options.index_url] if index_options.index_url else []
+    if index_options.index_url:
+        asked += ["--index-url", index_options.index_url]
     fixes = [
         *_other_python(search, asked),
         *_newer_glibc(search),
@@ -50,7 +54,7 @@ def advice(
 
 
 def without_root(answer: Solution, machines: Sequence[Target]) -> Iterator[Remedy]:
-    """For a stack that takes NVIDIA's libraries from the system."""
+    """Yields the remedy of conda-forge, for a stack that needs the system's CUDA libraries."""
     names = [o.family and families()[o.family].conda for o in answer.candidate.options]
     if all(names) and not answer.brings_cuda:
         python = ("--python", dotted(answer.candidate.attempt.platform.python[:2]))
@@ -60,18 +64,18 @@ def without_root(answer: Solution, machines: Sequence[Target]) -> Iterator[Remed
 
 
 def newer_driver(search: NewestSearch, machines: Sequence[Target]) -> Iterator[Remedy]:
+    """Yields the ways to get the oldest newer driver with which the search succeeds."""
     firsts = (first_branch(g.compute) for t in search.targets for g in t.gpus if g.compute)
     oldest = (max(filter(None, firsts), default=0),)
-    asked = {parse_version(fault.driver) for fault in _faults(search) if fault.driver}
+    asked = {parse_version(fault.driver) for fault in _rejections(search) if fault.driver}
     have = min((parse_version(t.driver) for t in search.targets if t.driver), default=None)
     drivers = sorted({max(driver, oldest) for driver in (*asked, oldest)})
-    for driver in [driver for driver in drivers if have and driver[: len(have)] > have][
-        :_MAX_TRIES
-    ]:
+    newer = [driver for driver in drivers if have and driver[: len(have)] > have]
+    for driver in newer[:_MAX_TRIES]:
         targets = [_with_driver(target, driver) for target in search.targets]
         if any(is_blocking(f) for target in targets for f in judge_gpu(target.gpus[0], target)):
             continue
-        if answer := _again(search, search.platform, targets):
+        if answer := _search_again(search, search.platform, targets):
             machine = min(machines, key=lambda m: parse_version(m.driver or "9999"))
             enough = f"Driver {dotted(driver)} is the oldest that is enough, for {_named(answer)}"
             for fix in driver_remedies(machine, machine.gpus[0], cuda=cuda_of_driver(driver)):
@@ -80,24 +84,29 @@ def newer_driver(search: NewestSearch, machines: Sequence[Target]) -> Iterator[R
 
 
 def _with_driver(target: Target, driver: tuple[int, ...]) -> Target:
+    """Returns the target with this driver, if its own is older."""
     is_older = target.driver and parse_version(target.driver) < driver
     return replace(target, driver=dotted(driver), cuda=None) if is_older else target
 
 
-def _faults(search: NewestSearch) -> Iterator[Rejection]:
+def _rejections(search: NewestSearch) -> Iterator[Rejection]:
+    """Yields every reason for which the search turned down a variant or a release."""
     yield from (fault for _, fault in search.ruled_out)
     for candidate in search.tried:
         for faults in candidate.attempt.faults.values():
             yield from faults.values()
 
 
-def _again(search: NewestSearch, platform: Platform, targets: Sequence[Target]) -> Solution | None:
+def _search_again(
+    search: NewestSearch, platform: Platform, targets: Sequence[Target]
+) -> Solution | None:
     other = NewestSearch(search.wanted, search.session, platform, targets)
     other.sites = search.sites
     return other.run()
 
 
 def _named(answer: Solution) -> str:
+    """Returns the asked-for packages of a solution with their versions, as a phrase."""
     names = {option.requirement.name for option in answer.candidate.options}
     return listing(f"{c.name} {c.version}" for c in answer.stack.files if c.name in names)
 
@@ -121,11 +130,12 @@ def _unlocks(search: NewestSearch, platform: Platform) -> bool:
 
 
 def _other_python(search: NewestSearch, asked: list[str]) -> Iterator[Remedy]:
+    """Yields the remedy of the nearest other Python with which the search succeeds."""
     own = search.platform.python[:2]
     nearest = sorted(PYTHONS, key=lambda python: (abs(python[1] - own[1]), python))
     platforms = (search.platform._replace(python=python) for python in nearest)
     for platform in [p for p in platforms if _unlocks(search, p)][:_MAX_TRIES]:
-        if answer := _again(search, platform, search.targets):
+        if answer := _search_again(search, platform, search.targets):
             python = dotted(platform.python)
             shown = list(map(redacted, asked))
             flags = [*target_flags(search.targets), "--python", python]
@@ -138,11 +148,12 @@ def _other_python(search: NewestSearch, asked: list[str]) -> Iterator[Remedy]:
 
 
 def _newer_glibc(search: NewestSearch) -> Iterator[Remedy]:
+    """Yields the advice for a search that would succeed with a newer glibc."""
     platform = search.platform._replace(glibc=())
-    is_in_the_way = any(fault.cause == "glibc-too-old" for fault in _faults(search))
+    is_in_the_way = any(fault.cause == "glibc-too-old" for fault in _rejections(search))
     if search.platform.glibc and (is_in_the_way or _unlocks(search, platform)):
         targets = [replace(target, glibc=None) for target in search.targets]
-        if answer := _again(search, platform, targets):
+        if answer := _search_again(search, platform, targets):
             needs = (one.text for one in answer.stack.premises if isinstance(one.need, NeedsGlibc))
             glibc = next(needs, "needs a newer glibc")
             summary = f"{_named(answer)} fits, but {glibc}: use a container, or try --conda"
@@ -150,7 +161,7 @@ def _newer_glibc(search: NewestSearch) -> Iterator[Remedy]:
 
 
 def _from_source(search: NewestSearch, index_url: str | None) -> Iterator[Remedy]:
-    """For the newest release of what was asked for, if it is its own binaries that are unfit."""
+    """Yields a build of the newest release that was asked for, if its own wheels are unfit."""
     for attempt in (candidate.attempt for candidate in search.tried):
         for requirement in (r for r in attempt.wanted.requirements if not r.url):
             name = requirement.name

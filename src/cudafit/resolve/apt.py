@@ -20,7 +20,8 @@ _UNTAGGED = "cudnn cudnn9"
 
 
 def apt_preferences(targets: Sequence[Target], asked: str | None) -> str:
-    cuda = _asked(asked, targets) if asked else _newest(targets)
+    """Returns the file's text, for the CUDA that is `asked` or else the newest that suits."""
+    cuda = _checked_cuda(asked, targets) if asked else _newest_cuda(targets)
     # Not a glob: apt takes one that ends in `*` for a plain prefix.
     pattern = f"/{re.escape(f'+cuda{dotted(cuda)}')}([.]|$)/"
     why = f"Written by cudafit: keeps cuDNN and NCCL on CUDA {dotted(cuda)}"
@@ -38,7 +39,8 @@ def _record(packages: str, version: str, priority: int, why: str = "") -> str:
     return f"{explanation}Package: {packages}\nPin: version {version}\nPin-Priority: {priority}\n"
 
 
-def _asked(text: str, targets: Sequence[Target]) -> Version:
+def _checked_cuda(text: str, targets: Sequence[Target]) -> Version:
+    """Returns the version that --cuda gives. Raises if it does not suit the targets."""
     if not re.fullmatch(r"[0-9]{1,2}(\.[0-9]{1,2})?", text.strip()):
         raise CudafitError(f"--cuda takes a version such as 12 or 12.4, not {text!r}")
     cuda = parse_version(text.strip())
@@ -47,7 +49,8 @@ def _asked(text: str, targets: Sequence[Target]) -> Version:
     return cuda
 
 
-def _newest(targets: Sequence[Target]) -> Version:
+def _newest_cuda(targets: Sequence[Target]) -> Version:
+    """Returns the newest CUDA that suits the targets: from CUDA 11 on, only its major version."""
     gpus = [gpu.compute for target in targets for gpu in target.gpus if gpu.compute]
     if not gpus:
         raise CudafitError("the machine has no NVIDIA GPU; name one with --gpu, or give --cuda")

@@ -32,6 +32,7 @@ def resolve(
     seconds: float = math.inf,
     narrator: Narrator = lambda *_: None,
 ) -> Resolution:
+    """Returns the newest stack that runs on all machines. With `folder`, installs and checks it."""
     if folder and any((machine.os == "windows") != (os.name == "nt") for machine in machines):
         raise CudafitError(
             "--install makes an environment for this system, and the target has another"
@@ -59,6 +60,7 @@ def _from_conda(
     folder: Path | None,
     replaces: bool,
 ) -> Resolution:
+    """Resolves on conda-forge, and installs the result if a folder is given."""
     from cudafit.index.conda import install_conda
     from cudafit.resolve.conda import resolve_conda
 

@@ -17,7 +17,7 @@ from cudafit.model.target import Target
 from cudafit.model.versions import dotted
 from cudafit.packages.conda import spec_name
 from cudafit.remedies.windows_shells import windows_shell
-from cudafit.resolve.outcome import blank, machine_findings, obstacle, with_report
+from cudafit.resolve.outcome import empty_resolution, machine_findings, obstacle, with_report
 from cudafit.resolve.resolution import PassedOver, Pinned, Resolution
 from cudafit.solve.change import Conflict
 from cudafit.solve.newest.conda import CondaSearch
@@ -29,7 +29,7 @@ def resolve_conda(
 ) -> tuple[Resolution, list[CondaFile]]:
     """Returns the report, and the packages to install if any fit."""
     platform = platform_for(machines, index_options.python)
-    resolution = replace(blank(machines, platform), installer="conda")
+    resolution = replace(empty_resolution(machines, platform), installer="conda")
     if stopped := obstacle(resolution, machines):
         return stopped, []
     if platform.arch not in SUBDIRS:

@@ -15,6 +15,7 @@ from cudafit.solve.newest.search import Solution
 
 
 def refuse_occupied(folder: Path, replaces: bool) -> None:
+    """Raises unless a folder is absent, empty, or an environment that may be replaced."""
     sweep(folder.parent)
     with naming(str(folder)):
         if not os.path.lexists(folder) or _is_empty(folder):
@@ -34,6 +35,7 @@ def refuse_occupied(folder: Path, replaces: bool) -> None:
 
 
 def _is_empty(folder: Path) -> bool:
+    """Whether a folder holds nothing but cudafit's scratch folders."""
     return all(name.startswith(ASIDE) for name in os.listdir(folder))
 
 
@@ -52,7 +54,10 @@ def staged_environment(folder: Path, replaces: bool) -> Iterator[Path]:
 
 
 def _carry_over(folder: Path, new: Path) -> None:
-    """As hard links, so that the old folder stays whole until the swap."""
+    """Puts the user's own files from the old environment into the new one.
+
+    They become hard links, so that the old folder stays whole until the swap.
+    """
     parents = {Path()}
     for name in users_files(folder):
         source, place = folder / name, new / name
@@ -74,6 +79,7 @@ def _carry_over(folder: Path, new: Path) -> None:
 
 
 def install_wheels(answer: Solution, folder: Path, replaces: bool) -> None:
+    """Makes an environment that holds exactly a solution's wheels."""
     attempt, files = answer.candidate.attempt, answer.stack.files
     if sources := [chosen.name for chosen in files if not chosen.wheel]:
         raise CudafitError(
@@ -82,15 +88,12 @@ def install_wheels(answer: Solution, folder: Path, replaces: bool) -> None:
         )
     urls = {c.name: c.wheel.url for c in files if c.wheel and c.source}
     urls |= {r.name: r.url for r in attempt.wanted.requirements if r.url}
-    lines = [
-        " ".join(
-            [
-                f"{c.name} @ {urls[c.name]}" if c.name in urls else f"{c.name}=={c.version}",
-                *(f"--hash={digest}" for digest in c.wheel.digests),
-            ]
-        )
-        for c in files
-        if c.wheel
-    ]
+    lines = []
+    for chosen in files:
+        assert chosen.wheel
+        pin = f"{chosen.name}=={chosen.version}"
+        if chosen.name in urls:
+            pin = f"{chosen.name} @ {urls[chosen.name]}"
+        lines.append(" ".join([pin, *(f"--hash={digest}" for digest in chosen.wheel.digests)]))
     with staged_environment(folder, replaces) as new:
         uv.make_environment(new, lines, attempt.platform, attempt.session.settings, folder.name)

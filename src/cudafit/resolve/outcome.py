@@ -15,7 +15,8 @@ from cudafit.rules.machine.host import judge_gpu, judge_machine
 from cudafit.solve.rejections import one_gpu_each
 
 
-def blank(machines: Sequence[Target], platform: Platform) -> Resolution:
+def empty_resolution(machines: Sequence[Target], platform: Platform) -> Resolution:
+    """Returns a resolution with no packages and the verdict `fails`, to be filled in."""
     return Resolution(
         verdict="fails", python=dotted(platform.python), targets=tuple(map(_label, machines))
     )
@@ -23,12 +24,13 @@ def blank(machines: Sequence[Target], platform: Platform) -> Resolution:
 
 def _label(machine: Target) -> str:
     facts = [*dict.fromkeys(gpu.compute.sm for gpu in machine.gpus if gpu.compute)]
-    facts += [f"driver {machine.driver}"] if machine.driver else []
+    if machine.driver:
+        facts.append(f"driver {machine.driver}")
     return f"{machine.name} ({', '.join(facts)})" if facts else machine.name
 
 
 def obstacle(resolution: Resolution, machines: Sequence[Target]) -> Resolution | None:
-    """The outcome where the machines alone settle it, whatever the packages."""
+    """Returns the final resolution if the machines alone rule out every stack, or else None."""
     findings = [
         Finding(
             cause="no-gpu",
@@ -51,7 +53,10 @@ def obstacle(resolution: Resolution, machines: Sequence[Target]) -> Resolution |
 
 
 def machine_findings(machines: Sequence[Target]) -> list[Finding]:
-    """A driver that is out of order does not change the choice, but must be mended too."""
+    """Returns the machines' own errors as warnings.
+
+    A driver that is out of order does not change the choice, but must be mended too.
+    """
     return [
         replace(finding, target=machine.name, severity="warning")
         for machine in machines
@@ -60,6 +65,7 @@ def machine_findings(machines: Sequence[Target]) -> list[Finding]:
 
 
 def with_report(resolution: Resolution, report: Report, more: Iterable[Finding] = ()) -> Resolution:
+    """Returns the resolution with a report's findings and premises, and their verdict."""
     # check's fixes for a caveat would lead away from the stack that was just chosen.
     own = (f if is_blocking(f) else replace(f, fixes=()) for f in report.findings)
     findings = (*own, *more)

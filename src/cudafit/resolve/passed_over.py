@@ -16,6 +16,10 @@ _CONFLICT = Rejection("conflict", "its dependencies cannot be met by releases th
 
 
 def passed_over(search: NewestSearch, is_late: bool = False) -> Iterator[PassedOver]:
+    """Yields the releases and variants that a search did not take, each with the reason.
+
+    `is_late` says that the search ran out of time.
+    """
     best = search.best
     taken = {c.name: Version(c.version) for c in best.stack.files if c.version} if best else {}
     said = set()
@@ -42,6 +46,7 @@ def passed_over(search: NewestSearch, is_late: bool = False) -> Iterator[PassedO
 def _of_candidate(
     search: NewestSearch, candidate: Candidate, taken: dict[str, Version]
 ) -> Iterator[PassedOver]:
+    """Yields one candidate's rows. Neighbouring releases with the same reason share one."""
     attempt, best = candidate.attempt, search.best
     asked = [option.requirement for option in candidate.options]
     floors = dict(zip((r.name for r in asked), best.newness, strict=True)) if best else {}
@@ -64,7 +69,7 @@ def _of_candidate(
 def _faults(
     search: NewestSearch, candidate: Candidate, name: str, floor: Version | None, is_best: bool
 ) -> Iterator[tuple[Version, Rejection, bool]]:
-    """For each release above the floor, newest first: its fault, and whether that is presumed."""
+    """Yields each release above the floor, newest first: its fault, and if that is presumed."""
     attempt = candidate.attempt
     read = attempt.faults.get(name, {})
     own = [r for r in attempt.wanted.requirements if r.name == name]
@@ -94,7 +99,10 @@ def _faults(
 
 
 def _presumed(version: Version, read: dict[Version, Rejection]) -> Rejection | None:
-    """The search skips what is newer than a release that is too new, and the like."""
+    """Returns the fault that an unread release is taken to share with one that was read.
+
+    The search skips what is newer than a release that is too new, and the like.
+    """
     too_new = [v for v, fault in read.items() if v < version and fault.way == "older"]
     too_old = [v for v, fault in read.items() if v > version and fault.way == "newer"]
     series = [v for v in read if v > version and v.release[:2] == version.release[:2]]
@@ -106,6 +114,7 @@ def _presumed(version: Version, read: dict[Version, Rejection]) -> Rejection | N
 
 
 def _not_offered(attempt: Attempt, name: str, files: list[Offer]) -> Rejection:
+    """Returns why the solver could not take a release: a constraint, glibc, or no wheel."""
     platform, version = attempt.platform, files[0].version
     wheels = [offer for offer in files if offer.tags]
     if installable(wheels, platform):

@@ -73,10 +73,10 @@ class Resolution(Struct, frozen=True, kw_only=True):
     """What --install made. The verdict and the findings are then those of it."""
 
     def index_flags(self) -> list[str]:
-        """pip's, which a requirements file takes too."""
-        return [
-            *([f"--index-url={self.index_url}"] if self.index_url else []),
-            *(f"--extra-index-url={url}" for url in self.extra_index_urls),
-            *(f"--find-links={url}" for url in self.find_links),
-            *(["--no-index"] if self.no_index else []),
-        ]
+        """Returns pip's flags for the indexes, which a requirements file takes too."""
+        flags = [f"--index-url={self.index_url}"] if self.index_url else []
+        flags += (f"--extra-index-url={url}" for url in self.extra_index_urls)
+        flags += (f"--find-links={url}" for url in self.find_links)
+        if self.no_index:
+            flags.append("--no-index")
+        return flags

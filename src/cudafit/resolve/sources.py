@@ -11,7 +11,10 @@ from cudafit.solve.newest.search import Solution
 def with_sources(
     resolution: Resolution, answer: Solution, judged: Settings, stated: Settings
 ) -> Resolution:
-    """pip is told what the request `stated`, and whatever else its own settings lack."""
+    """Returns the resolution with the indexes and pages that an installer must be told.
+
+    pip is told what the request `stated`, and whatever else its own settings lack.
+    """
     pips, pages = user_settings(with_uv=False, trusted=judged.trusted), _pages_used(answer)
     session = answer.candidate.attempt.session
     # uv asks these first and alone. pip would let any index's file of that name compete.
@@ -47,6 +50,7 @@ def with_sources(
 
 
 def _by_address(pins: tuple[str, ...], addresses: dict[str, str]) -> tuple[str, ...]:
+    """Returns the pins, with each of these packages named by its URL."""
     named = {pin.partition("==")[0].partition("[")[0]: pin for pin in pins}
     for name, url in addresses.items():
         named[name] = f"{named.get(name, name).partition('==')[0]} @ {url}"
@@ -54,6 +58,7 @@ def _by_address(pins: tuple[str, ...], addresses: dict[str, str]) -> tuple[str, 
 
 
 def _pages_used(answer: Solution) -> list[str]:
+    """Returns the pages of a framework's own site that supplied a wheel of the solution."""
     session = answer.candidate.attempt.session
     wheels = {chosen.wheel.url for chosen in answer.stack.files if chosen.wheel}
     pages = answer.candidate.pages

@@ -24,7 +24,7 @@ class _CondaRecord(msgspec.Struct):
 
 
 def users_files(folder: Path) -> Iterator[str]:
-    """Every file, link and empty folder that no installer accounts for, relative to `folder`."""
+    """Yields the relative path of each file, link and empty folder that is no installer's."""
     recorded = set(_recorded(folder))
 
     def below(relative: str) -> Iterator[str]:
@@ -34,7 +34,8 @@ def users_files(folder: Path) -> Iterator[str]:
         for entry in entries:
             path = f"{relative}/{entry.name}".lstrip("/")
             if entry.is_dir(follow_symlinks=False):
-                yield from () if _SITE.fullmatch(path) else below(path)
+                if not _SITE.fullmatch(path):
+                    yield from below(path)
             elif not (path in recorded or _UNRECORDED.fullmatch(path) or _ignores_all(entry)):
                 yield path
 
@@ -42,12 +43,13 @@ def users_files(folder: Path) -> Iterator[str]:
 
 
 def _ignores_all(entry: os.DirEntry[str]) -> bool:
-    """The .gitignore that comes with a virtual environment."""
+    """Whether a file is a .gitignore of just `*`, as comes with a virtual environment."""
     is_one = entry.name == ".gitignore" and entry.is_file()
     return is_one and re.sub(rb"#.*", b"", Path(entry).read_bytes()).strip() == b"*"
 
 
 def _recorded(folder: Path) -> Iterator[str]:
+    """Yields the files that conda recorded, and those of wheels that lie outside site-packages."""
     for record in folder.glob("conda-meta/*.json"):
         with suppress(msgspec.DecodeError):
             yield from msgspec.json.decode(record.read_bytes(), type=_CondaRecord).files

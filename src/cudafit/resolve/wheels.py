@@ -20,7 +20,7 @@ from cudafit.model.remedies import Call, Remedy, in_shell
 from cudafit.model.target import Target
 from cudafit.remedies.findings import fix_of
 from cudafit.resolve.alternatives import advice, newer_driver, without_root
-from cudafit.resolve.outcome import blank, machine_findings, obstacle, with_report
+from cudafit.resolve.outcome import empty_resolution, machine_findings, obstacle, with_report
 from cudafit.resolve.passed_over import passed_over
 from cudafit.resolve.resolution import Pinned, Resolution
 from cudafit.resolve.sources import with_sources
@@ -38,11 +38,12 @@ def resolve_wheels(
     seconds: float,
     narrator: Narrator,
 ) -> tuple[Resolution, Solution | None]:
+    """Returns the report of a search among wheels, and its solution if there is one."""
     wanted, session = read_request(names, index_options)
     platform, targets = platform_for(machines, index_options.python), one_gpu_each(machines)
     if not any(platform.holds(requirement.marker) for requirement in wanted.requirements):
         raise CudafitError(f"the markers rule out every requirement for {platform}")
-    resolution = blank(machines, platform)
+    resolution = empty_resolution(machines, platform)
     rendered = partial(fix_of, os=targets[0].os if targets else "linux")
     search = NewestSearch(wanted, session, platform, targets)
     if stopped := obstacle(resolution, machines):
@@ -85,12 +86,12 @@ def resolve_wheels(
         command=command,
         fixes=(*fixes, *map(rendered, without_root(answer, machines)), *later),
     )
-    return with_report(
-        resolution, report_of(answer.stack.assessments), machine_findings(machines)
-    ), answer
+    report = report_of(answer.stack.assessments)
+    return with_report(resolution, report, machine_findings(machines)), answer
 
 
 def _under_wsl(search: NewestSearch) -> Iterator[Remedy]:
+    """Yields the remedy of WSL2 for each requirement that has no GPU build for Windows."""
     if not search.platform.is_windows:
         return
     for requirement in search.wanted.requirements:
@@ -99,6 +100,7 @@ def _under_wsl(search: NewestSearch) -> Iterator[Remedy]:
 
 
 def _how_to_go_on(seconds: float, answer: Solution | None) -> tuple[Fix, ...]:
+    """Returns the advice for a search that ran out of time."""
     doubt = ", and may have missed a newer stack" if answer else ""
     summary = (
         f"The search stopped after {seconds:g} seconds{doubt}. "
@@ -108,7 +110,7 @@ def _how_to_go_on(seconds: float, answer: Solution | None) -> tuple[Fix, ...]:
 
 
 def _refuse_unknown_names(search: NewestSearch) -> None:
-    """A mistyped name is a wrong call, and not a request that nothing fits."""
+    """Raises for a name that no index has: it is a wrong call, not a request that nothing fits."""
     resolver = Resolver(search.session, search.platform)
     asked = [r for r in search.wanted.requirements if search.platform.holds(r.marker)]
     names = [r.name for r in asked if not r.url and not family_of(r.name)]
@@ -118,6 +120,7 @@ def _refuse_unknown_names(search: NewestSearch) -> None:
 
 
 def _conflicts(search: NewestSearch) -> tuple[str, ...]:
+    """Returns the first few reasons why nothing fits."""
     usual = [c for c in search.tried if not any(o.variant.fallback for o in c.options)]
     reasons = [
         f"{candidate.label}: {conflict}" if candidate.label else conflict
@@ -131,7 +134,7 @@ def _conflicts(search: NewestSearch) -> tuple[str, ...]:
 
 
 def _pins(answer: Solution) -> Iterator[str]:
-    """What was asked for, the frameworks among its dependencies, and what had to be held back."""
+    """Yields pins for what was asked, the frameworks that it needs, and what was held back."""
     files = {chosen.name: chosen for chosen in answer.stack.files}
     for option in answer.candidate.options:
         requirement = option.requirement
