@@ -33,6 +33,8 @@ COMMANDS = (
 
 
 class _Commands(click.Group):
+    """A group that imports each command on demand, and runs `check` if none is named."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -71,6 +73,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    """Runs the command line and exits. An error becomes one line on stderr, and status 2."""
     # Readings are many small records, none of them garbage.
     gc.set_threshold(100_000)
     for name in ("stdout", "stderr"):
@@ -84,9 +87,8 @@ def main() -> None:
     except CudafitError as error:
         status = _refuse(str(error))
     except OSError as error:
-        status = _refuse(
-            ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)
-        )
+        parts = (error.filename, error.strerror or error)
+        status = _refuse(": ".join(str(part) for part in parts if part))
     except RecursionError:
         status = _refuse("a file or folder among the inputs is nested too deeply")
     except (click.Abort, KeyboardInterrupt) as error:
@@ -95,10 +97,12 @@ def main() -> None:
 
 
 def _status_of(interruption: BaseException) -> int:
+    """Returns the exit status for Ctrl-C or another ending signal."""
     return interruption.status if isinstance(interruption, Signalled) else INTERRUPTED
 
 
 def _refuse(message: str) -> int:
+    """Prints an error as one line, and returns the exit status of a wrong call."""
     from cudafit.model.text import printable
 
     print_line(f"cudafit: {printable(' '.join(message.splitlines()))}", stderr=True)

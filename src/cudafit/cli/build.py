@@ -96,12 +96,16 @@ def command(
 
         with build_progress() as say:
             outcome = build(plans, targets, out, engine, say, pins)
-        print_json(outcome) if as_json else print_outcome(outcome)
+        if as_json:
+            print_json(outcome)
+        else:
+            print_outcome(outcome)
         return EXIT_STATUS[outcome.verdict or "unknown"]
     return 0
 
 
 def _document(kind: str, plan: "BuildPlan", pins: tuple[str, ...]) -> str:
+    """Returns the Dockerfile or the Kubernetes Job that carries out a plan."""
     from cudafit.build.container import dockerfile, kubernetes_job
     from cudafit.build.running import require_toolkit
 

@@ -61,6 +61,7 @@ def command(action: str) -> int:
 
 
 def _clear_roots() -> None:
+    """Removes the unpacked images that no container is using, and says how many."""
     from cudafit.model.text import counted
     from cudafit.run.roots import clear_roots
 

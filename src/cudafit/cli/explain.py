@@ -22,6 +22,8 @@ _EMPTY = "The log is empty. Failures are printed on standard error: put `2>&1` b
 
 
 class _Command(click.Command):
+    """A command that leaves the options after `--run COMMAND` to that command."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # In `--run python train.py --gpu 0`, the last option is train.py's.
         ctx.allow_interspersed_args = "--run" not in args
@@ -77,6 +79,7 @@ def command(words: tuple[str, ...], run: bool, check: bool, machine: Machine, as
 def _check_environment(
     environment: str | None, targets: "list[Target]", machine: Machine
 ) -> "tuple[Finding, ...]":
+    """Returns the findings of an environment, or of the active one. A failure is only printed."""
     from cudafit.checking import check_artifacts
     from cudafit.model.errors import CudafitError
     from cudafit.model.text import printable
@@ -94,6 +97,7 @@ def _check_environment(
 
 
 def _show(explanation: "Explanation", as_json: bool, nothing: str, stderr: bool) -> None:
+    """Prints the findings, or else the text `nothing`."""
     if as_json:
         from cudafit.report.json import print_json
 

@@ -57,12 +57,12 @@ _flags: Callable[[Callback], Callback] = stacked(
 
 
 def index_flags(command: Callback) -> Callback:
-    """Adds the flags. The command gets `index_options`, and -r files among its `artifacts`."""
+    """Adds the flags of `solving_flags`, and --no-deps."""
     return _no_deps(solving_flags(command))
 
 
 def solving_flags(command: Callback) -> Callback:
-    """The same, for a command that always takes dependencies."""
+    """Adds the index flags. The command gets `index_options`, and -r files in its `artifacts`."""
 
     @wraps(command)
     def gathered(*args: Any, **kwargs: Any) -> int:

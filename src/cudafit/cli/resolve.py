@@ -98,6 +98,7 @@ def command(
 
 
 def _show(resolution: "Resolution", emit: str | None, as_json: bool) -> None:
+    """Prints the resolution. With --emit the file goes to stdout, and the report to stderr."""
     from cudafit.report import resolution as report
     from cudafit.report.json import print_json
 

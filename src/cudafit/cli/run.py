@@ -83,6 +83,7 @@ def command(machine: Machine, **flags: Any) -> int:
 
 
 def _request(flags: dict[str, Any]) -> "Request":
+    """Returns the flags as a request, parsed and checked."""
     from cudafit.run import request
 
     if flags["job"] and flags["emit"] != "kubernetes":
@@ -101,6 +102,7 @@ def _request(flags: dict[str, Any]) -> "Request":
 
 
 def _run(request: "Request", machine: Machine) -> int:
+    """Checks the image, and starts it or writes it out as asked. Returns the exit status."""
     from cudafit.run import emitting, starting
     from cudafit.run.location import WITH_STORE, choose_engine, in_store, locate, pulled
 
@@ -182,6 +184,7 @@ def _show(blocks: list[list[str]]) -> None:
 
 
 def _say(line: str) -> None:
+    """Prints a remark on stderr."""
     from cudafit.model.text import printable
 
     print_line(f"cudafit: {printable(line)}", stderr=True)

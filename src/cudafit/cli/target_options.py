@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Machine(NamedTuple):
-    """What the user asked for. Nothing is probed or read until `targets` is called."""
+    """The flags that describe a machine. Nothing is probed or read until `targets` is called."""
 
     gpus: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
@@ -27,20 +27,26 @@ class Machine(NamedTuple):
 
     @property
     def given(self) -> bool:
+        """Whether any flag or variable describes the machine."""
         return any(self)
 
     @property
     def leaves_os_open(self) -> bool:
+        """Whether neither --os nor a target file says which system it has."""
         return not (self.system or self.files)
 
     def targets(self, *, all_nodes: bool = False) -> "list[Target]":
+        """Returns the targets that the flags describe, or else this machine."""
         from cudafit.host.choose import choose_targets
 
         return choose_targets(**self._asdict(), all_nodes=all_nodes)
 
 
 def _with_variables(flags: Machine) -> Machine:
-    """A flag beats the variables: one that names a machine silences both that name machines."""
+    """Returns the flags, filled in from CUDAFIT_GPU, CUDAFIT_TARGET and CUDAFIT_DRIVER.
+
+    A flag beats the variables: one that names a machine silences both that name machines.
+    """
     machine = flags
     if not flags.gpus and not flags.files:
         machine = machine._replace(
@@ -52,6 +58,7 @@ def _with_variables(flags: Machine) -> Machine:
 
 
 def _split(variable: str, separator: str) -> tuple[str, ...]:
+    """Returns the items of an environment variable that holds a list."""
     parts = re.split(separator, os.environ.get(variable, ""))
     return tuple(part.strip() for part in parts if part.strip())
 
@@ -100,7 +107,7 @@ _flags: Callable[[Callable[..., int]], Callable[..., int]] = stacked(
 
 
 def target_options(command: Callable[..., int]) -> Callable[..., int]:
-    """Add the flags, and hand them to the command as one argument, `machine`."""
+    """Adds the flags, and hands them to the command as one argument, `machine`."""
 
     @wraps(command)
     def gathered(*args: Any, **kwargs: Any) -> int:
