@@ -14,7 +14,7 @@ _running: ContextVar["_Budget | None"] = ContextVar("budget", default=None)
 
 
 class OutOfTimeError(Exception):
-    pass
+    """The search has used up its time."""
 
 
 class _Budget:
@@ -22,6 +22,7 @@ class _Budget:
         self._start, self._seconds, self._narrator = time.monotonic(), seconds, narrator
 
     def spend(self, step: str = "") -> None:
+        """Raises if the time is up, and otherwise tells the narrator of the step."""
         elapsed = time.monotonic() - self._start
         if elapsed > self._seconds:
             raise OutOfTimeError
@@ -31,7 +32,7 @@ class _Budget:
 
 @contextmanager
 def limited(seconds: float, narrator: Narrator = lambda *_: None) -> Iterator[None]:
-    """Past the limit, the next step or the next bytes of a read raise OutOfTimeError."""
+    """Limits the time of the block. Past it, the next step or read raises OutOfTimeError."""
     budget, shown = _Budget(seconds, narrator), display.get()
 
     @contextmanager
@@ -52,5 +53,6 @@ def limited(seconds: float, narrator: Narrator = lambda *_: None) -> Iterator[No
 
 
 def next_step(step: str) -> None:
+    """Announces a step of the search. Raises OutOfTimeError if its time is up."""
     if budget := _running.get():
         budget.spend(step)

@@ -20,6 +20,8 @@ _NO_NAME = (
 
 
 class Observed(NamedTuple):
+    """A package's failure in a real import."""
+
     package: str
     failure: ImportFailure
     versions: dict[str, str | None]

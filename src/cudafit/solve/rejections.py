@@ -1,4 +1,4 @@
-"""Puts a candidate through check, and says who is at fault and where a cure would lie."""
+"""Says why a release is not taken, and whether older or newer releases may do."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -34,9 +34,10 @@ class Rejection(NamedTuple):
 
 
 def one_gpu_each(targets: Sequence[Target]) -> list[Target]:
-    """To check, a machine is usable if any of its GPUs is. A stack must serve them all.
+    """Returns a target for each kind of GPU in each machine, without its probe.
 
-    No package mends a broken driver, so what was seen of its state is set aside.
+    To `check`, a machine is usable if any of its GPUs is, but a stack must serve them all. No
+    package mends a broken driver, so what was seen of its state is set aside.
     """
     split = []
     for target in targets:
@@ -49,7 +50,7 @@ def one_gpu_each(targets: Sequence[Target]) -> list[Target]:
 
 
 def cuda_rejection(cuda: Version, targets: Sequence[Target]) -> Rejection | None:
-    """What rules out everything that is built on this CUDA."""
+    """Returns why nothing that is built on this CUDA runs on the targets, or None."""
     name = f"CUDA {dotted(cuda[:1] if cuda >= (11,) else cuda)}"
     for gpu in (gpu.compute for target in targets for gpu in target.gpus):
         if gpu and cuda in toolkits() and gpu.number < toolkits()[cuda].oldest:
@@ -61,7 +62,7 @@ def cuda_rejection(cuda: Version, targets: Sequence[Target]) -> Rejection | None
 
 
 def refused(name: str, version: str, targets: Sequence[Target]) -> Rejection | None:
-    """What the tables say of a release, which spares fetching it."""
+    """Returns why a release refuses a target's GPU, by the tables, which spares fetching it."""
     for gpu in (gpu.compute for target in targets for gpu in target.gpus):
         if gpu and (row := refusal(name, version, gpu)):
             reason = f"it needs compute capability {in_words(row.gpus)}"
@@ -85,10 +86,12 @@ def own_rejection(assessments: Sequence[Assessment]) -> Rejection | None:
 
 
 def is_own(cause: str) -> bool:
+    """Whether a cause lies in a package's own files, whatever is installed beside it."""
     return has_trait(cause, "own-fault")
 
 
 def rejection_of(fault: Fault, seen: Assessment) -> Rejection:
+    """Returns a fault as a rejection, with the direction in which to look for a cure."""
     cause, reason = fault.cause, fault.summary
     if cause == "cpu-only-build":
         return Rejection(cause, "it is a build without GPU code")
@@ -103,6 +106,7 @@ def rejection_of(fault: Fault, seen: Assessment) -> Rejection:
 
 
 def _serves_a_later_gpu(artifact: Artifact, target: Target) -> bool:
+    """Whether the artifact has code for some GPU that is newer than the target's."""
     own = target.gpus[0].compute
     for capability, chip in chips().items():
         if own and capability > own and not chip.tegra:
@@ -123,5 +127,6 @@ def virtual_packages_of(platform: Platform, targets: Sequence[Target]) -> list[A
     reported: list[Version] = [cuda for target in targets if (cuda := driver_cuda(target))]
     cpus = {target.cpu for target in targets}
     cuda = min([*reported, max(usable, default=(0,))])
-    cpu = (len(cpus) == 1 and cpus.pop()) or platform.arch
+    shared_cpu = cpus.pop() if len(cpus) == 1 else None
+    cpu = shared_cpu or platform.arch
     return virtual_packages(platform.glibc, cuda, cpu, on_windows=platform.is_windows)

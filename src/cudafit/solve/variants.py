@@ -37,12 +37,13 @@ class VariantPages(NamedTuple):
 
 
 def followed(requirements: Iterable[Requirement]) -> list[str]:
-    """The frameworks that are not asked for, and have variants that matter in a dependency."""
+    """Returns the frameworks that are not asked for, and whose variants matter in a dependency."""
     asked = {family_of(requirement.name) for requirement in requirements}
     return [f.names[0] for name, f in families().items() if f.follows and name not in asked]
 
 
 def options_for(asked: Requirement) -> list[Option]:
+    """Returns an option for each variant that a requirement allows, or else one for itself."""
     if asked.url or not (name := family_of(asked.name)):
         return [Option(asked)]
     family, options = families()[name], []
@@ -71,7 +72,7 @@ class Sites:
 
     @property
     def unreachable(self) -> tuple[str, ...]:
-        """One failure for each site."""
+        """A line for each site that failed, with the variable that replaces it."""
         failures = sorted(self._failures.items())
         firsts = (
             (family, next((text for page, text in failures if page.startswith(site)), ""))
@@ -85,10 +86,11 @@ class Sites:
         )
 
     def sources(self, options: Sequence[Option], main: Resolver) -> list[VariantPages | None]:
-        """None for an option that has no files."""
+        """Returns each option's pages and constraints; None for one that has no files."""
         return self._session.each(lambda option: self._source(option, main), options, 16)
 
     def _site(self, family: str) -> str:
+        """Returns the URL of a family's site. Empty if it has none, or it is turned off."""
         site = os.environ.get(_variable(family), "").strip() or families()[family].site
         is_off = self._is_off or not site or site.lower() in _OFF
         return "" if is_off else as_url(site, Path.cwd()).rstrip("/")
@@ -97,6 +99,7 @@ class Sites:
         return f"{self._site(option.family)}/{option.variant.page.format(project=project)}"
 
     def _source(self, option: Option, main: Resolver) -> VariantPages | None:
+        """Returns the pages that list an option's builds, and constraints against all others."""
         if not self._site(option.family):
             return None
         family = families()[option.family]
@@ -117,6 +120,7 @@ class Sites:
         return VariantPages(tuple(pages), tuple(constraints))
 
     def _links(self, page: str) -> list[IndexFile]:
+        """Returns a page's files. A failure is noted, and gives none."""
         try:
             return [] if page in self._failures else self._session.flat_page(page)
         except CudafitError as error:

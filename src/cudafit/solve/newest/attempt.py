@@ -52,6 +52,8 @@ Limits = tuple[str, ...]
 
 
 class JudgedStack(NamedTuple):
+    """The files of one solution, and what `check` makes of them on each target."""
+
     files: list[ResolvedFile]
     assessments: list[Assessment]
     borrowed: dict[str, str]
@@ -68,6 +70,8 @@ class FoundFamily(Exception):  # noqa: N818 - it is no error
 
 
 class Attempt:
+    """The search for the newest stack that passes, for one choice of variants."""
+
     def __init__(
         self,
         wanted: InstallRequest,
@@ -93,7 +97,10 @@ class Attempt:
         self._installable: dict[str, list[Offer]] = {}
 
     def run(self, watched: Sequence[str], floor: Limits) -> JudgedStack | None:
-        """Raises FoundFamily for a dependency that is among `watched`."""
+        """Returns the newest stack within `floor` that passes, or None.
+
+        Raises FoundFamily for a dependency that is among `watched`.
+        """
         pending = deque(self._opening_limits(floor))
         seen: set[frozenset[str]] = set()
         while pending and len(seen) < _MAX_SOLVES:
@@ -114,12 +121,13 @@ class Attempt:
         return None
 
     def releases(self, name: str, limits: Limits = (), *, source: bool = False) -> list[Offer]:
-        """The file that an installer would take of each release that is allowed, newest first."""
+        """Returns the file that an installer would take of each allowed release, newest first."""
         if name not in self._installable:
             self._installable[name] = installable(self.resolver.offered(name), self.platform)
         specifier = SpecifierSet()
         for rule in (*self.wanted.requirements, *self.constraints, *map(Requirement, limits)):
-            specifier &= rule.specifier if rule.name == name else SpecifierSet()
+            if rule.name == name:
+                specifier &= rule.specifier
         early = ("prerelease", "allow") in self.session.settings.steering
         best: dict[Version, Offer] = {}
         for offer in matching(self._installable[name], specifier, early):
@@ -128,7 +136,10 @@ class Attempt:
         return list(best.values())
 
     def _opening_limits(self, limits: Limits) -> list[Limits]:
-        """A framework is judged before its dependencies are even looked up."""
+        """Returns the limits to solve with first, or nothing if a requirement cannot be met.
+
+        A framework is judged before its dependencies are even looked up.
+        """
         for name in dict.fromkeys(r.name for r in self.wanted.requirements if not r.url):
             if not self.releases(name, source=not _stands_alone(name)):
                 self.conflicts.append(self._why_no_file(name))
@@ -144,6 +155,7 @@ class Attempt:
         return [limits]
 
     def _refusals(self, name: str) -> Limits:
+        """Returns the limit that leaves out the releases which refuse a GPU, by the tables."""
         versions = (offer.version for offer in self.releases(name, source=True))
         found = {v: why for v in versions if (why := refused(name, str(v), self._targets))}
         if not found:
@@ -162,6 +174,7 @@ class Attempt:
         return f"no release matches {asked}"
 
     def _solve(self, limits: Limits) -> list[ResolvedFile] | None:
+        """Returns the solver's files under these limits. None for a conflict, which is noted."""
         constraints = [*self.wanted.constraints, *map(Requirement, limits)]
         asked = [r.name for r in self.wanted.requirements if not r.url]
         if not all(self.releases(name, limits, source=True) for name in asked):
@@ -179,10 +192,11 @@ class Attempt:
         return None
 
     def _judge(self, files: list[ResolvedFile], limits: Limits) -> JudgedStack | list[Limits]:
-        """The stack if it passes, or else what to try in its place."""
+        """Returns the stack if it passes, or else the limits to try in its place."""
         # A framework is in the catalogue, and what was asked for is one wheel of the hundreds.
         first = [chosen for chosen in files if _stands_alone(chosen.name)]
-        first += [c for c in files if c.is_asked and files[1:] and not framework_of(c.name)]
+        if len(files) > 1:
+            first += [c for c in files if c.is_asked and not framework_of(c.name)]
         for chosen in first:
             if self._is_faulty(chosen):
                 return self._without(chosen, limits)
@@ -216,7 +230,10 @@ class Attempt:
         return Evaluator(Problem(start, self._targets, self.platform, self.session))
 
     def _has_lost_the_gpu(self, found: list[Fault]) -> bool:
-        """A release from before a project's GPU code, or its CUDA extra, passes for want of any."""
+        """Whether a stack holds no GPU code, where releases that were turned down did.
+
+        A release from before a project's GPU code, or its CUDA extra, passes for want of any.
+        """
         faults = (fault for known in self.faults.values() for fault in known.values())
         had_code = any(
             is_own(fault.cause) and has_trait(fault.cause, "about-the-gpu") for fault in faults
@@ -224,12 +241,16 @@ class Attempt:
         return had_code and any(fault.cause == "no-gpu-code" for fault in found)
 
     def _rejects(self, fault: Fault) -> bool:
+        """Whether a fault rules a stack out."""
         return is_blocking(fault) or (
             fault.cause == "cpu-only-build" and self._is_for_the_gpu(fault.package or "")
         )
 
     def _is_for_the_gpu(self, name: str) -> bool:
-        """A package may well depend on a CPU build on purpose."""
+        """Whether a package is of a framework that was asked for, and so must be a GPU build.
+
+        A package may well depend on a CPU build on purpose.
+        """
         asked = {framework_of(r.name) or r.name for r in self.wanted.requirements}
         framework = frameworks().get(framework_of(name) or "")
         return bool(framework and asked & {framework_of(name), framework.cpu_build_of})
@@ -238,6 +259,7 @@ class Attempt:
         return self._fault_of(chosen) is not None
 
     def _fault_of(self, chosen: ResolvedFile) -> Rejection | None:
+        """Returns why a wheel fails when it is judged alone, and notes that. None if it passes."""
         if not chosen.wheel:
             return None
         if chosen.wheel.url not in self._alone:
@@ -253,11 +275,12 @@ class Attempt:
                 self.faults.setdefault(chosen.name, {})[Version(chosen.version)] = fault
         return self._alone[chosen.wheel.url]
 
-    def _is_fixed(self, name: str) -> bool:
+    def _is_from_url(self, name: str) -> bool:
         return any(r.name == name and r.url for r in self.wanted.requirements)
 
     def _without(self, chosen: ResolvedFile, limits: Limits) -> list[Limits]:
-        if self._is_fixed(chosen.name):
+        """Returns the limits to try in place of a faulty wheel: an older release, or none of it."""
+        if self._is_from_url(chosen.name):
             self._note_dead_end(chosen.name)
             return []
         ceiling = f"{chosen.name}<={Version(chosen.version).public}"
@@ -268,7 +291,10 @@ class Attempt:
         return [] if "newer" in ways else [(*limits, chosen.name + _LEFT_OUT)]
 
     def narrowed(self, name: str, limits: Limits) -> Limits | None:
-        """What holds a project to its newest release that passes alone. None if none does."""
+        """Returns the limits that hold a project to its newest release that passes alone.
+
+        None if no release does.
+        """
         releases = self.releases(name, limits)
 
         def trial(number: int) -> Rejection | None:
@@ -290,6 +316,7 @@ class Attempt:
         return (f"{name}<={public}", *(f"{name}!={version}" for version in twins))
 
     def _note_dead_end(self, name: str) -> None:
+        """Notes the conflict that no release of a project passes."""
         if faults := self.faults.get(name):
             version = max(faults)
             reason = shortened(faults[version].reason, 160)
@@ -333,13 +360,13 @@ class Attempt:
             wheels = {offer.version for offer in self.releases(name)}
             bare = {offer.version for offer in self.releases(name, source=True)} - wheels
             yield (*limits, *(f"{name}!={other}" for other in sorted(bare)))
-        elif not self._is_fixed(name) and len(self.faults[name]) <= _MAX_BLIND_STEPS:
+        elif not self._is_from_url(name) and len(self.faults[name]) <= _MAX_BLIND_STEPS:
             yield (*limits, f"{name}!={version}")
         if fault.cause != "framework-abi":
             return
         for host in artifact.packages:
             is_host = host.framework and frameworks()[host.framework].symbols and host.name != name
-            if is_host and host.name in files and not self._is_fixed(host.name):
+            if is_host and host.name in files and not self._is_from_url(host.name):
                 release = Version(files[host.name].version)
                 why = Rejection(fault.cause, f"{name} {version}: {fault.summary}")
                 self.faults.setdefault(host.name, {}).setdefault(release, why)

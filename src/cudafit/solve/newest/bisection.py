@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from cudafit.solve.rejections import Rejection
 
-_MAX_UNTELLING = 4
+_MAX_WITHOUT_DIRECTION = 4
 _MAX_SECOND_LOOKS = 6
 _SMALL = 32 << 20
 
@@ -16,7 +16,10 @@ _SMALL = 32 << 20
 def newest_passing(
     count: int, trial: Callable[[int], Rejection | None], cost: Callable[[int], int | None]
 ) -> int | None:
-    """Releases are numbered from the newest. `cost` is in bytes; None where it is not known."""
+    """Returns the number of the newest release that passes `trial`, or None.
+
+    Releases are numbered from the newest. `cost` is in bytes; None where it is not known.
+    """
     tried: dict[int, Rejection | None] = {}
     too_new, too_old = -1, count
     step = 1
@@ -37,7 +40,9 @@ def newest_passing(
             too_old = number
         elif fault.way == "older":
             too_new = number
-        elif sum(bool(f and f.way == "elsewhere") for f in tried.values()) >= _MAX_UNTELLING:
+        elif (
+            sum(bool(f and f.way == "elsewhere") for f in tried.values()) >= _MAX_WITHOUT_DIRECTION
+        ):
             break
     if too_old < count and tried[too_old] is None:
         return too_old

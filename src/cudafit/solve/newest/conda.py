@@ -40,6 +40,8 @@ class Skipped(NamedTuple):
 
 
 class CondaSearch:
+    """The search for the newest stack of conda packages that runs on all targets."""
+
     def __init__(
         self, specs: Sequence[str], session: Session, platform: Platform, targets: Sequence[Target]
     ) -> None:
@@ -127,6 +129,7 @@ class CondaSearch:
         return self._judge(other)
 
     def _judge(self, change: Change) -> CondaStack:
+        """Returns a solution as judged, with its first blocking fault and the package to blame."""
         next_step("Judging a stack of conda-forge")
         outcome = self._evaluator(change).evaluate(change)
         for seen in outcome.assessments:

@@ -38,23 +38,28 @@ class Candidate(NamedTuple):
 
     @property
     def label(self) -> str:
+        """The labels of its variants that come from a framework's own site."""
         return ", ".join(option.label for option in self.options if option.variant.page)
 
     @property
     def ceiling(self) -> Newness:
-        newest = (
-            [] if r.url else self.attempt.releases(r.name, source=True)[:1]
-            for r in self.attempt.wanted.requirements
-        )
-        return tuple(_base(found[0].version) if found else _NO_VERSION for found in newest)
+        """The newest release of each requirement that it could take."""
+        versions = []
+        for requirement in self.attempt.wanted.requirements:
+            found = [] if requirement.url else self.attempt.releases(requirement.name, source=True)
+            versions.append(_base(found[0].version) if found else _NO_VERSION)
+        return tuple(versions)
 
 
 class Solution(NamedTuple):
+    """A candidate, and the stack that was found for it."""
+
     candidate: Candidate
     stack: JudgedStack
 
     @property
     def newness(self) -> Newness:
+        """The release that it takes of each requirement."""
         versions = {chosen.name: chosen.version for chosen in self.stack.files}
         return tuple(
             _NO_VERSION if r.url else _base(Version(versions[r.name]))
@@ -63,20 +68,27 @@ class Solution(NamedTuple):
 
     @property
     def brings_cuda(self) -> bool:
+        """Whether it needs none of NVIDIA's libraries from the system."""
         return not any(premise.from_system for premise in self.stack.premises)
 
     @property
     def is_native(self) -> bool:
+        """Whether it has no warning that it runs only by compiling PTX."""
         faults = (fault for seen in self.stack.assessments for fault in seen.faults)
         return not any((f.cause, f.severity) == ("jit-only", "warning") for f in faults)
 
     @property
     def merit(self) -> tuple[bool, Newness, bool]:
-        """CUDA on the system takes root to install, so a stack that brings its own comes first."""
+        """The key by which solutions are compared; the greater is the better.
+
+        CUDA on the system takes root to install, so a stack that brings its own comes first.
+        """
         return self.brings_cuda, self.newness, self.is_native
 
 
 class NewestSearch:
+    """The search for the best stack of wheels, over all variants of what was asked for."""
+
     def __init__(
         self,
         wanted: InstallRequest,
@@ -95,6 +107,10 @@ class NewestSearch:
         self.is_done = False
 
     def run(self) -> Solution | None:
+        """Returns the best solution.
+
+        It starts again when a dependency turns out to have variants.
+        """
         asked = [r for r in self.wanted.requirements if self.platform.holds(r.marker)]
         while True:
             self.tried, self.ruled_out, self.best = [], [], None
@@ -108,11 +124,12 @@ class NewestSearch:
 
     @property
     def doubtful(self) -> Solution | None:
-        """Where nothing passes, the best of which nothing is known against."""
+        """The best solution that cannot be judged, and against which nothing is known."""
         answers = (Solution(c, c.attempt.doubtful) for c in self.tried if c.attempt.doubtful)
         return max(answers, key=lambda answer: answer.merit, default=None)
 
     def _try_all(self, asked: list[Requirement]) -> None:
+        """Tries the variants on the main index and then, unless that settles it, on other sites."""
         choices = [list(self._possible(options_for(requirement))) for requirement in asked]
         combinations = list(islice(product(*choices), _MAX_COMBINATIONS))
         at_hand = [c for c in combinations if not any(option.variant.page for option in c)]
@@ -123,6 +140,7 @@ class NewestSearch:
             self._try(list(self._from_sites(elsewhere)), followed(asked))
 
     def _possible(self, options: list[Option]) -> Iterator[Option]:
+        """Yields the options that the targets do not rule out unread, and notes those they do."""
         for option in (o for o in options if o.variant.os in ("", self.platform.os)):
             cuda = option.variant.cuda
             if fault := cuda_rejection(parse_version(cuda), self.targets) if cuda else None:
@@ -134,7 +152,10 @@ class NewestSearch:
                 yield option
 
     def _has_only_cpu_builds(self, option: Option) -> bool:
-        """Known without fetching each release. Files on this machine are simply read."""
+        """Whether the index has only CPU builds of this option for Windows.
+
+        That is known without fetching each release. Files on this machine are simply read.
+        """
         if not (self.platform.is_windows and option.variant.cpu_on_windows):
             return False
         offered = Resolver(self.session, self.platform).offered(option.requirement.name)
@@ -152,6 +173,7 @@ class NewestSearch:
         return only_repeat and bool(self.best) and not any(map(self._may_win, candidates))
 
     def _from_sites(self, combinations: list[tuple[Option, ...]]) -> Iterator[Candidate]:
+        """Yields a candidate for each combination whose sites have its files."""
         options = list(dict.fromkeys(o for c in combinations for o in c if o.variant.page))
         main = Resolver(self.session, self.platform)
         sources = dict(zip(options, self.sites.sources(options, main), strict=True))
@@ -172,6 +194,7 @@ class NewestSearch:
         return Candidate(options, pages, Attempt(wanted, session, self.platform, self.targets))
 
     def _try(self, candidates: list[Candidate], watched: list[str]) -> None:
+        """Runs each candidate that may win, the most promising first, and keeps the best."""
         usual = [c for c in candidates if not any(o.variant.fallback for o in c.options)]
         for group in (usual, [c for c in candidates if c not in usual]):
             if group is not usual and self.best and self.best.brings_cuda:
@@ -185,11 +208,12 @@ class NewestSearch:
                         self.best = answer
 
     def _may_win(self, candidate: Candidate) -> bool:
+        """Whether a candidate could, at best, beat the best solution so far."""
         may_bring_cuda = not any(option.variant.fallback for option in candidate.options)
         return not self.best or (may_bring_cuda, candidate.ceiling, True) > self.best.merit
 
     def _floor(self, candidate: Candidate) -> tuple[str, ...]:
-        """No use reading releases that are older than the best so far."""
+        """Returns the limit that spares reading releases older than the best so far."""
         first = candidate.options[0]
         if first.requirement.url or not self.best:
             return ()
@@ -199,12 +223,12 @@ class NewestSearch:
 
 
 def _base(version: Version) -> Version:
-    """Paddle's `.post117`, like PyTorch's `+cu126`, names a build and not a later release."""
+    """Returns a version without what only names a build, as `+cu126` and Paddle's `.post117` do."""
     return Version(version.base_version) if version.is_postrelease else Version(version.public)
 
 
 def _merged(requirements: list[Requirement]) -> list[Requirement]:
-    """One for each project, or its variants would be chosen twice."""
+    """Returns one requirement for each project, so that its variants are not chosen twice."""
     merged: dict[tuple[str, str | None], Requirement] = {}
     for requirement in requirements:
         one = merged.setdefault((requirement.name, requirement.url), Requirement(requirement.name))
