@@ -28,12 +28,16 @@ _PIN = re.compile(r"([\w.-]+)(?:\[.*?\])?(?:==(\S+)| @ (\S+))")
 
 
 class Pin(NamedTuple):
+    """A project with the release, or the URL, that the solver chose."""
+
     name: str
     version: str = ""
     url: str = ""
 
 
 class PinSolver:
+    """Calls uv in rounds, adding stand-ins and constraints until its answer is pip's."""
+
     def __init__(
         self, session: Session, platform: Platform, offered: Callable[[str], list[Offer]]
     ) -> None:
@@ -51,7 +55,10 @@ class PinSolver:
         excluded: Sequence[str],
         dependencies: bool = True,
     ) -> list[Pin]:
-        """`first_choices` holds the file that each requirement would get if it stood alone."""
+        """Returns a pin for each package that the requirements install.
+
+        `first_choices` holds the file that each requirement would get if it stood alone.
+        """
 
         def compiled(lines: Iterable[str]) -> list[Pin]:
             return self._compile(lines, map(str, constraints), excluded, dependencies)
@@ -93,6 +100,7 @@ class PinSolver:
         return False
 
     def _stand_in_for_source(self, projects: Iterable[str]) -> bool:
+        """Adds stand-ins for these projects' releases with no wheel. Returns whether any is new."""
         before = len(self._stand_ins)
         for name in map(canonicalize_name, projects):
             usable = installable(self._offered(name), self._platform)
@@ -103,6 +111,7 @@ class PinSolver:
         return len(self._stand_ins) > before
 
     def _without_wheels(self, requirements: Iterable[Requirement]) -> Iterator[str]:
+        """Yields the projects among the requirements that no installable wheel meets."""
         for requirement in requirements:
             if self._platform.holds(requirement.marker) and not requirement.url:
                 name = canonicalize_name(requirement.name)
@@ -111,7 +120,7 @@ class PinSolver:
                     yield name
 
     def _amend(self, pin: Pin) -> bool:
-        """Correct what uv believes of a release that it chose. True if there was something."""
+        """Corrects what uv believes of a release that it chose. Returns whether it had to."""
         if pin.url:
             return False
         offered, release = self._offered(pin.name), (pin.name, Version(pin.version))
@@ -140,6 +149,7 @@ class PinSolver:
         excluded: Sequence[str],
         dependencies: bool,
     ) -> list[Pin]:
+        """Calls uv once, with the stand-ins and the constraints gathered so far."""
         with scratch_folder() as folder:
             for (name, version), requires in self._stand_ins.items():
                 write_stand_in(Path(folder), name, version, requires)
@@ -161,12 +171,14 @@ def parsed_pins(lines: Iterable[str]) -> list[Pin]:
 
 
 def _parsed(lines: Iterable[str]) -> Iterator[Requirement]:
+    """Yields the lines that are valid requirements."""
     for line in lines:
         with suppress(InvalidRequirement):
             yield Requirement(line)
 
 
 def write_stand_in(folder: Path, name: str, version: Version, requires: Iterable[str]) -> Path:
+    """Writes a wheel that holds only a release's metadata, and returns its path."""
     stem = f"{name.replace('-', '_')}-{version}"
     lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     lines += [f"Requires-Dist: {requirement}" for requirement in _parsed(requires)]

@@ -31,6 +31,8 @@ _DAY = 24 * 3600
 
 
 class ResolvedFile(NamedTuple):
+    """A release that an installer would take, with its wheel if it has one."""
+
     name: str
     version: str
     wheel: IndexFile | None = None
@@ -43,8 +45,11 @@ class ResolvedFile(NamedTuple):
     is_asked: bool = False
 
 
-class _Saved(Struct):
-    """uv reads parts of the wheels each time that it solves, unless the index says not to."""
+class _SavedPins(Struct):
+    """A solution in the cache.
+
+    uv reads parts of the wheels each time that it solves, unless the index says not to.
+    """
 
     pins: list[Pin]
     pages: str
@@ -53,16 +58,19 @@ class _Saved(Struct):
 
 
 def not_built(name: str, version: str = "") -> ResolvedFile:
+    """Returns the entry for a source that is named by its path or URL, and so has no wheel."""
     return ResolvedFile(
         name, version, None, "it is a source folder, archive or repository, not a wheel"
     )
 
 
 def lists_sdist(offered: Iterable[Offer], version: Version) -> bool:
+    """Whether the source of this release is among the offers."""
     return any(not offer.tags and offer.version == Version(version.public) for offer in offered)
 
 
 def chosen_file(name: str, offer: Offer, session: Session) -> ResolvedFile:
+    """Returns an offer as a resolved file. A source is examined for signs of GPU code."""
     if offer.tags:
         return ResolvedFile(name, str(offer.version), offer.link)
     sign = sdist.examine(offer.link, session).sign
@@ -71,6 +79,8 @@ def chosen_file(name: str, offer: Offer, session: Session) -> ResolvedFile:
 
 
 class Resolver:
+    """Chooses the files that pip would install on one platform."""
+
     def __init__(
         self,
         session: Session,
@@ -83,12 +93,13 @@ class Resolver:
         self._offered: dict[str, list[Offer]] = {}
 
     def offered(self, project: str) -> list[Offer]:
+        """Returns a project's files on the indexes, whatever their platform."""
         if project not in self._offered:
             self._offered[project] = offers(project, self._links(project))
         return self._offered[project]
 
     def files(self, wanted: InstallRequest, dependencies: bool = True) -> list[ResolvedFile]:
-        """Those that were asked for come first."""
+        """Returns the files that a request installs, those that were asked for first."""
         asked = self._overridden(self._applying(wanted.requirements))
         constraints = self._applying(wanted.constraints) + self.standing_constraints(asked)
         direct = {r.name: self.direct(r.name, r.url) for r in asked if r.url}
@@ -104,15 +115,17 @@ class Resolver:
             pins = [Pin(name, str(offer.version)) for name, offer in first.items()]
         pins = [pin for pin in pins if pin.name not in direct]
         files = self._session.each(lambda p: self.file_of(p, wanted.hashes.get(p.name, ())), pins)
-        files += [_vouched(chosen, wanted.hashes.get(n, ())) for n, chosen in direct.items()]
+        files += [_with_hashes(chosen, wanted.hashes.get(n, ())) for n, chosen in direct.items()]
         order = {requirement.name: place for place, requirement in enumerate(asked)}
         files = [chosen._replace(is_asked=chosen.name in order) for chosen in files]
         return sorted(files, key=lambda chosen: order.get(chosen.name, len(asked)))
 
     def first_choice(self, name: str, requirements: Iterable[Requirement]) -> Offer:
+        """Returns the file that a project would get if it stood alone. Raises if it has none."""
         specifier = SpecifierSet()
         for requirement in requirements:
-            specifier &= requirement.specifier if requirement.name == name else SpecifierSet()
+            if requirement.name == name:
+                specifier &= requirement.specifier
         settings, offered = self._session.settings, self.offered(name)
         early = ("prerelease", "allow") in settings.steering
         usable = matching(installable(offered, self._platform), specifier, early)
@@ -131,6 +144,7 @@ class Resolver:
         raise CudafitError(f"{name}: no such file here, and no such package at {where}")
 
     def _overridden(self, asked: list[Requirement]) -> list[Requirement]:
+        """Returns the requirements, each replaced by the settings' override of it, if any."""
         lines = self._session.settings.overrides
         overrides = {
             r.name: r for r in self._applying(parse_requirement(t, Path.cwd()) for t in lines)
@@ -138,13 +152,14 @@ class Resolver:
         return [overrides.get(requirement.name, requirement) for requirement in asked]
 
     def _applying(self, requirements: Iterable[Requirement]) -> list[Requirement]:
+        """Returns the requirements whose markers hold on the platform, without their markers."""
         applying = [copy(r) for r in requirements if self._platform.holds(r.marker)]
         for requirement in applying:
             requirement.marker = None
         return applying
 
     def standing_constraints(self, asked: Sequence[Requirement]) -> list[Requirement]:
-        """Those of pip's and uv's settings. Asking about one release by name overrules them."""
+        """Returns the constraints in pip's and uv's settings, less those on what is pinned."""
         # These files are the user's own, so their variables are filled in as pip would.
         files = RequirementsFiles(self._session, variables=os.environ)
         for url in self._session.settings.constraint_files:
@@ -155,6 +170,7 @@ class Resolver:
         return [c for c in self._applying(files.wanted.constraints) if c.name not in pinned]
 
     def direct(self, name: str, url: str) -> ResolvedFile:
+        """Returns the file of a requirement that names a URL or a path."""
         link = IndexFile.of_url(self._session.logins.learn(url))
         if link.is_wheel and (path := local_path(url)) and not os.path.exists(path):
             raise CudafitError(f"{path}: No such file or directory")
@@ -164,6 +180,7 @@ class Resolver:
         return ResolvedFile(name, version, replace(link, insists=bool(link.digests)))
 
     def _can_install(self, chosen: ResolvedFile) -> bool:
+        """Whether a file is a wheel for this platform. Raises if it is for another Python."""
         offered = offers(chosen.name, filter(None, [chosen.wheel]))
         if offered and not installable(offered, self._platform):
             nearest(offered[0].link.name, offered, self._platform)  # another Python is an error
@@ -178,6 +195,7 @@ class Resolver:
         excluded: Sequence[str],
         dependencies: bool,
     ) -> list[Pin]:
+        """Returns uv's solution, from the cache if it is recent and the indexes are unchanged."""
         settings = self._session.settings
         paths = filter(None, (local_path(r.url) for r in asked if r.url))
         question = (
@@ -189,13 +207,13 @@ class Resolver:
             (settings.merges_indexes, settings.prefers_wheels),
             redacted(repr((settings.own_indexes, settings.overrides))),
         )
-        saved = cache.get("resolution", repr(question), _Saved)
+        saved = cache.get("resolution", repr(question), _SavedPins)
         if saved and (
             settings.offline
             or (
                 time.time() - saved.time < _DAY
                 and not any(r.url and not _is_fixed(r.url) for r in asked)
-                and saved.pages == self._listed(saved.pins)
+                and saved.pages == self._listing_digest(saved.pins)
             )
         ):
             return saved.pins
@@ -204,10 +222,15 @@ class Resolver:
         solved = solver.solve(asked, first, constraints, excluded, dependencies)
         pins = [pin for pin in solved if pin.name not in direct]
         if all(redacted(pin.url) == pin.url for pin in pins):
-            cache.put("resolution", repr(question), _Saved(pins, self._listed(pins), time.time()))
+            cache.put(
+                "resolution",
+                repr(question),
+                _SavedPins(pins, self._listing_digest(pins), time.time()),
+            )
         return pins
 
-    def _listed(self, pins: Sequence[Pin]) -> str:
+    def _listing_digest(self, pins: Sequence[Pin]) -> str:
+        """Returns a digest of what the indexes list for these pins' projects."""
         pages = self._session.each(self.offered, [pin.name for pin in pins if not pin.url])
         files = [(o.link.name, o.link.digests, o.link.yanked) for page in pages for o in page]
         # A file without a hash may be built again under its name, and then require other things.
@@ -219,8 +242,9 @@ class Resolver:
         return hashlib.sha256(repr(files).encode()).hexdigest()
 
     def file_of(self, pin: Pin, hashes: Collection[str] = ()) -> ResolvedFile:
+        """Returns the file that an installer would take for a pin, held to the user's hashes."""
         if pin.url:
-            return _vouched(self.direct(pin.name, as_url(pin.url, Path.cwd())), hashes)
+            return _with_hashes(self.direct(pin.name, as_url(pin.url, Path.cwd())), hashes)
         version = Version(pin.version)
         offered = [offer for offer in self.offered(pin.name) if offer.version == version]
         if not offered:
@@ -237,6 +261,7 @@ class Resolver:
         return self._behind_stub(chosen) if chosen.problem else chosen
 
     def _behind_stub(self, chosen: ResolvedFile) -> ResolvedFile:
+        """Returns the file with the wheel that its source would fetch, if that is only a stub."""
         index = sdist.examine(chosen.source, self._session).wheel_index if chosen.source else ""
         if not index:
             return chosen
@@ -249,24 +274,31 @@ class Resolver:
 
 
 def _is_fixed(url: str) -> bool:
-    """The state of a local file is part of the question."""
+    """Whether a URL's contents cannot change unseen: it has a hash, or is a local file.
+
+    The state of a local file is part of the question.
+    """
     return bool(local_path(url) or IndexFile.of_url(url).digests)
 
 
 def _state_of(url: str) -> str:
-    """Where that cannot be told, something that never comes again."""
+    """Returns the identity of a local file, or else a text that never comes again."""
     path = local_path(url)
     state = cache.identity(os.stat(path)) if path and os.path.exists(path) else None
     return state or os.urandom(8).hex()
 
 
 def _may_match(link: IndexFile, hashes: Collection[str]) -> bool:
-    """False only if the index's digest is of a kind that the user lists, and is not listed."""
+    """Whether a file may have one of the user's hashes.
+
+    False only if the index's digest is of a kind that the user lists, and is not listed.
+    """
     kinds = tuple(digest.partition(":")[0] for digest in hashes)
     return all(digest in hashes or not digest.startswith(kinds) for digest in link.digests)
 
 
 def _held_to(link: IndexFile, hashes: Collection[str]) -> IndexFile:
+    """Returns the link, bound to the user's hashes. Raises if the index's own rules them out."""
     if not _may_match(link, hashes):
         raise CudafitError(f"{link.name}: its hash, {link.digests[0]}, does not match any --hash")
     if not hashes or set(hashes).intersection(link.digests):
@@ -274,5 +306,5 @@ def _held_to(link: IndexFile, hashes: Collection[str]) -> IndexFile:
     return replace(link, digests=tuple(sorted(hashes)), insists=True)
 
 
-def _vouched(chosen: ResolvedFile, hashes: Collection[str]) -> ResolvedFile:
+def _with_hashes(chosen: ResolvedFile, hashes: Collection[str]) -> ResolvedFile:
     return chosen._replace(wheel=chosen.wheel and _held_to(chosen.wheel, hashes))

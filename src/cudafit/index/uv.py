@@ -48,13 +48,16 @@ _STAND_IN_HASH = "0" * 64
 
 
 class UvError(CudafitError):
+    """A failure of uv, with its output cut to one line."""
+
     def __init__(self, output: str) -> None:
         lines = (line for line in output.splitlines() if not line.startswith("warning:"))
         text = " ".join(" ".join(lines).replace("error: ", "").replace("cause: ", "; ").split())
         text = re.sub(r"\b([23]\.[0-9]+)\.99\b", r"\1", redacted(text).replace(" ;", ":"))
-        is_long = len(text) > _MAX_MESSAGE
-        half = _MAX_MESSAGE // 2
-        super().__init__(f"{text[:half]} ... {text[-half:]}" if is_long else text or "uv failed")
+        message, half = text or "uv failed", _MAX_MESSAGE // 2
+        if len(text) > _MAX_MESSAGE:
+            message = f"{text[:half]} ... {text[-half:]}"
+        super().__init__(message)
         self.without_wheels = {a or b for a, b in _LACKS_WHEELS.findall(text)}
         """The projects of which a release was passed over for having only source."""
 
@@ -69,6 +72,8 @@ class NoSolutionError(UvError):
 
 
 def default_index() -> str:
+    """Returns the URL of the index that uv takes when none is named."""
+
     def ask() -> str:
         arguments = ["pip", "compile", "-", "--emit-index-url", "--no-header", "--offline"]
         return _run([*arguments, "--no-cache"]).split()[1]
@@ -86,24 +91,25 @@ def compile_pins(
     preferred: Iterable[str] = (),
     dependencies: bool = True,
 ) -> list[str]:
-    """Lines such as `torch==2.8.0` or `name @ URL`, of wheels. `preferred` stay if they can."""
+    """Solves among wheels, and returns lines such as `torch==2.8.0` or `name @ URL`.
+
+    The `preferred` pins stay if they can.
+    """
     if platform.arch not in ("x86_64", "aarch64"):
         raise CudafitError(f"dependencies cannot be resolved for {platform.arch}; add --no-deps")
     arguments = [
         *("pip", "compile", "-", "--no-build", "--no-header", "--no-annotate"),
         f"--python-version={platform.full_python}",
         _platform_flag(platform),
-        *(["--no-deps"] if not dependencies else []),
-        *(["--no-index"] if settings.no_index else []),
-        *(["--offline"] if settings.offline else []),
-        *(["--no-cache"] if not cache.is_on() else []),
     ]
+    if not dependencies:
+        arguments.append("--no-deps")
+    arguments += _access_flags(settings)
     with scratch_folder() as folder:
         requirements = _parsed(requirements, _logins_of(settings))
         asked = {re.split(r"[^\w.-]", line)[0] for line in requirements if "@" not in line}
-        if own := {
-            name: url for name, url in _with_logins(settings).own_indexes[::-1] if name in asked
-        }:
+        own_indexes = reversed(_with_logins(settings).own_indexes)
+        if own := {name: url for name, url in own_indexes if name in asked}:
             arguments.append(_with_sources(own, folder))
         else:
             arguments.append("--no-sources")
@@ -124,7 +130,10 @@ def compile_pins(
 
 
 def _with_sources(indexes: Mapping[str, str], folder: Path) -> str:
-    """Only a pyproject.toml can hold a package to one index."""
+    """Writes a pyproject.toml that holds each package to its index, and returns its path.
+
+    No other kind of input can say that.
+    """
     names = {url: f"index{number}" for number, url in enumerate(indexes.values())}
     table = {
         "index": [{"name": name, "url": url, "explicit": True} for url, name in names.items()],
@@ -140,7 +149,7 @@ def _with_sources(indexes: Mapping[str, str], folder: Path) -> str:
 def make_environment(
     folder: Path, pins: Iterable[str], platform: Platform, settings: Settings, prompt: str
 ) -> None:
-    """A virtual environment that may be moved, holding just these wheels."""
+    """Makes a virtual environment that may be moved, and that holds just these wheels."""
     python = dotted(platform.python)
     own = sys.executable if sys.version_info[: len(platform.python)] == platform.python else python
     arguments = ["venv", str(folder.absolute()), "--relocatable", "--no-project"]
@@ -159,15 +168,24 @@ def install_pins(
 
     The files are copies. Through a link, an edit of one would reach uv's cache and other installs.
     """
-    arguments = [
-        *("pip", "install", "--requirements=-", "--no-deps", "--no-build", "--link-mode=copy"),
-        *([f"--prefix={prefix.absolute()}"] if prefix else []),
-        _platform_flag(platform),
-        *(["--no-index"] if settings.no_index else []),
-        *(["--offline"] if settings.offline else []),
-        *(["--no-cache"] if not cache.is_on() else []),
-    ]
+    arguments = ["pip", "install", "--requirements=-", "--no-deps"]
+    arguments += ["--no-build", "--link-mode=copy"]
+    if prefix:
+        arguments.append(f"--prefix={prefix.absolute()}")
+    arguments += [_platform_flag(platform), *_access_flags(settings)]
     _run(arguments, "\n".join(_parsed(pins)), settings, python)
+
+
+def _access_flags(settings: Settings) -> list[str]:
+    """Returns the flags that keep uv from the index, the network or its cache, as is asked."""
+    flags = []
+    if settings.no_index:
+        flags.append("--no-index")
+    if settings.offline:
+        flags.append("--offline")
+    if not cache.is_on():
+        flags.append("--no-cache")
+    return flags
 
 
 def _platform_flag(platform: Platform) -> str:
@@ -224,6 +242,7 @@ def _parsed(lines: Iterable[str], logins: Logins | None = None) -> list[str]:
 
 
 def _logins_of(settings: Settings) -> Logins:
+    """Returns the logins that the settings' URLs hold."""
     logins = Logins(settings.trusted)
     for url in settings.urls:
         logins.learn(url)
@@ -231,17 +250,18 @@ def _logins_of(settings: Settings) -> Logins:
 
 
 def _with_logins(settings: Settings) -> Settings:
+    """Returns the settings with each known login filled into the URLs that it is for."""
     return settings.with_urls(_logins_of(settings).applied)
 
 
 def _configuration(settings: Settings) -> dict[str, Any]:
     """Returns the uv.toml that stands for the settings. Unlike a variable, no URL can quote it."""
     settings = _with_logins(settings)
-    indexes = _present((*settings.first_indexes, *settings.extra_indexes))
+    indexes = _usable((*settings.first_indexes, *settings.extra_indexes))
     default = [{"url": settings.index, "default": True}] if settings.index else []
     table = {
         "index": [*({"url": url} for url in indexes), *default],
-        "find-links": _present(settings.find_links),
+        "find-links": _usable(settings.find_links),
         "index-strategy": _strategy(settings),
         "allow-insecure-host": settings.trusted_hosts,
         "http-proxy": settings.proxy or _proxy("http") or _proxy("all"),
@@ -252,10 +272,12 @@ def _configuration(settings: Settings) -> dict[str, Any]:
 
 
 def _proxy(kind: str) -> str:
+    """Returns the value of a variable such as https_proxy, in either case."""
     return os.environ.get(f"{kind}_proxy") or os.environ.get(f"{kind.upper()}_PROXY", "")
 
 
-def _present(urls: Iterable[str]) -> list[str]:
+def _usable(urls: Iterable[str]) -> list[str]:
+    """Returns the URLs, less the local ones that are neither a folder nor an HTML page."""
     return [url for url in urls if (path := local_path(url)) is None or _lists_wheels(path)]
 
 
@@ -264,15 +286,18 @@ def _lists_wheels(path: Path) -> bool:
 
 
 def _strategy(settings: Settings) -> str:
-    return settings.strategy or ("unsafe-best-match" if settings.merges_indexes else "")
+    """Returns uv's `index-strategy` for the settings; empty for its default."""
+    if settings.strategy:
+        return settings.strategy
+    return "unsafe-best-match" if settings.merges_indexes else ""
 
 
 def variables_for(settings: Settings) -> dict[str, str]:
     """Returns the settings as variables, for a uv that a benchmark starts as the peer."""
-    links = (url.replace(",", "%2C") for url in _present(settings.find_links))
+    links = (url.replace(",", "%2C") for url in _usable(settings.find_links))
     variables = {
         "UV_DEFAULT_INDEX": settings.index,
-        "UV_INDEX": " ".join(_present((*settings.first_indexes, *settings.extra_indexes))),
+        "UV_INDEX": " ".join(_usable((*settings.first_indexes, *settings.extra_indexes))),
         "UV_FIND_LINKS": ",".join(links),
         "UV_INDEX_STRATEGY": _strategy(settings),
         "UV_INSECURE_HOST": " ".join(settings.trusted_hosts),
@@ -286,8 +311,8 @@ def _variables(settings: Settings) -> dict[str, str]:
     """Returns those of the settings that uv takes only as variables. None is a secret."""
     certificate = settings.certificate or _system_certificates()
     variables = {
-        "UV_HTTP_TIMEOUT": settings.timeout and max(1, int(settings.timeout)),
-        "UV_HTTP_RETRIES": settings.retries is not None and str(settings.retries),
+        "UV_HTTP_TIMEOUT": max(1, int(settings.timeout)) if settings.timeout else None,
+        "UV_HTTP_RETRIES": None if settings.retries is None else str(settings.retries),
         "SSL_CERT_DIR" if os.path.isdir(certificate) else "SSL_CERT_FILE": _absolute(certificate),
         "SSL_CLIENT_CERT": _absolute(settings.client_certificate),
         **{f"UV_{k.upper().replace('-', '_')}": value for k, value in settings.steering[::-1]},
@@ -314,11 +339,12 @@ def _netrc_in(folder: Path) -> str:
 
 
 def _quoted(word: str) -> str:
+    """Returns a word in double quotes, as a netrc takes it."""
     return '"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", word))
 
 
 def _system_certificates() -> str:
-    """pip trusts them, while uv by itself does not."""
+    """Returns the system's file of certificates, which pip trusts and uv by itself does not."""
     import ssl
 
     return ssl.get_default_verify_paths().cafile or ""
@@ -339,6 +365,7 @@ def _run(
     settings: Settings | None = None,
     python: str = sys.executable,
 ) -> str:
+    """Runs uv with `text` as its input, and returns its output. Raises UvError if it fails."""
     kept = {name: value for name, value in os.environ.items() if _KEPT_VARIABLES.fullmatch(name)}
     if cache_folder := kept.get("UV_CACHE_DIR"):
         kept["UV_CACHE_DIR"] = os.path.abspath(cache_folder)
