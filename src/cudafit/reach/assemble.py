@@ -29,6 +29,7 @@ from cudafit.reach.tools import lacking_tools
 
 
 def assemble(site: Site) -> Artifact:
+    """Follows what each of a site's packages loads, and returns the site as an artifact."""
     search = site.search
     program = search.program if isinstance(search, WindowsSearch) else site.python
     interpreter = Process(search, program)
@@ -88,6 +89,7 @@ class _Follower:
         self._reaches: dict[Distribution, Reach | None] = {}
 
     def alone(self, package: Distribution) -> Reach:
+        """Returns what a package loads in a new process, with no framework before it."""
         return _reach_on(self._site)(self._site, package, self._interpreter, self._imports)
 
     def has_own_start(self, package: Distribution) -> bool:
@@ -98,7 +100,10 @@ class _Follower:
         return is_chosen and not package.binaries.keys().isdisjoint(self._imports.of(package).loads)
 
     def imported(self, package: Distribution) -> Reach | None:
-        """Returns None for a framework that is being followed, as requirements may go round."""
+        """Returns what a package loads after the frameworks that are imported before it.
+
+        It is None for a framework that is still being followed, as requirements may go round.
+        """
         if package not in self._reaches:
             self._reaches[package], base = None, self._interpreter
             for framework in self._frameworks_before(package):
@@ -129,7 +134,10 @@ class _Follower:
 
 
 def _follow_packages(site: Site, follower: _Follower) -> dict[Distribution, Reach]:
-    """A package that only ships libraries is judged as the others use it, if there are others."""
+    """Returns what each package loads, for those that are judged on their own.
+
+    A package that only ships libraries is judged as the others use it, if there are others.
+    """
     reaches: dict[Distribution, Reach] = {}
     suppliers: dict[Priority, list[Distribution]] = {Priority.LIBRARIES: [], Priority.NVIDIA: []}
     for package in sorted(site.packages, key=lambda p: (not p.framework, not p.is_imported)):
@@ -153,6 +161,7 @@ def _follow_packages(site: Site, follower: _Follower) -> dict[Distribution, Reac
 
 
 def _reach_on(site: Site) -> type[Reach]:
+    """Returns the class that follows loads on the site's system."""
     if site.search.os != "windows":
         return Reach
     from cudafit.reach.windows import WindowsReach
@@ -163,7 +172,10 @@ def _reach_on(site: Site) -> type[Reach]:
 def _sole_compilers(
     wheels: list[Distribution], reaches: dict[Distribution, Reach]
 ) -> list[Distribution]:
-    """Where Python code uses CUDA and nothing holds kernels, NVRTC's wheel must make them all."""
+    """Returns the compiler wheels, such as NVRTC's, that must make all of the site's kernels.
+
+    That is so where Python code uses CUDA, and nothing that it loads holds kernels.
+    """
     binaries = [file.binary for reach in reaches.values() for file in reach.files.values()]
     if any(map(_has_kernels, binaries)):
         return []
@@ -177,17 +189,19 @@ def _sole_compilers(
 
 
 def _has_kernels(binary: Binary) -> bool:
+    """Whether a binary holds kernels, or compiles them."""
     return bool(binary.judged_code or binary.compiler)
 
 
 def _startable(package: Distribution) -> Distribution:
+    """Returns the package with only the binaries that may be its entry points."""
     if package.starts is None:
         return package
     return dataclasses.replace(package, binaries={p: package.binaries[p] for p in package.starts})
 
 
 def _serves(site: Site, name: str) -> str:
-    """The feature that this package provides to another, if that is all it is here for."""
+    """Returns the feature that this package provides to another, if that is all it is here for."""
     framework = frameworks().get(framework_of(name) or "")
     if not (framework and framework.serves and any(name in p.requires for p in site.packages)):
         return ""
@@ -208,10 +222,12 @@ def _package(
     dependencies: Dependencies,
     imports: DryImports,
 ) -> Package:
+    """Returns a distribution as a package, with the role of each file that it loads or holds."""
     serves = _serves(site, contents.name) if contents.framework else ""
     if not serves and (parent := dependencies.optional_for(contents)):
         serves = f"what {parent} does through {contents.name}"
     limit = lesser_role(contents.limit, "optional" if serves else "essential")
+    loaded = reach.files if reach else {}
     files = [
         replace(
             file,
@@ -219,7 +235,7 @@ def _package(
             gpu_role=lesser_role(file.gpu_role, limit),
             feature=serves or file.feature,
         )
-        for file in (reach.files.values() if reach else ())
+        for file in loaded.values()
     ]
     files += [
         File(
@@ -286,12 +302,16 @@ def _each_failure_once(packages: list[Package]) -> list[Package]:
     for package in sorted(packages, key=rank):
         key = package.import_failure and (package.import_failure.place, package.import_failure.text)
         kept.append(replace(package, import_failure=None) if key in said else package)
-        said |= {key} if key else set()
+        if key:
+            said.add(key)
     return kept
 
 
 def _unbuilt(contents: Distribution) -> Package:
-    """What may hold GPU code and cannot be read must keep the verdict open."""
+    """Returns a package that an installer would build from source.
+
+    If it may hold GPU code, it gets one unreadable file, which keeps the verdict open.
+    """
     package = Package(
         name=contents.name, version=contents.version, kind="python", has_sdist=contents.has_sdist
     )

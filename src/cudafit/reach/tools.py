@@ -19,7 +19,7 @@ _C_NAMES = ("gcc", "clang")
 
 
 def lacking_tools(site: Site, package: Distribution) -> Iterator[tuple[Tool, str]]:
-    """Each with what was found in its place."""
+    """Yields each tool that an installed package calls and would not find, with the evidence."""
     is_seen = site.installed and site.search.os == "linux"
     if not is_seen:
         return
@@ -31,30 +31,33 @@ def lacking_tools(site: Site, package: Distribution) -> Iterator[tuple[Tool, str
 
 
 def _on_path(site: Site, name: str) -> str | None:
+    """Returns the program that a name or a path stands for, under the site's PATH."""
     folders = [""] if "/" in name else site.search.variables.get("PATH", DEFAULT_PATH).split(":")
     paths = (join("/", folder, name) for folder in folders)
     return next((path for path in paths if site.tree.resolve(path)), None)
 
 
 def _in_a_toolkit(site: Site, package: Distribution, *paths: str) -> bool:
+    """Whether one of these relative paths exists in any folder that may be a CUDA toolkit."""
     variables = site.search.variables
     wheels = (
         join(package.folder, "nvidia", n) for n in site.tree.names(f"{package.folder}/nvidia")
     )
-    on_path = filter(None, (site.tree.resolve(_on_path(site, name) or "") for name in ("nvcc",)))
+    nvcc = site.tree.resolve(_on_path(site, "nvcc") or "")
     homes = [
         *filter(None, map(variables.get, _HOMES)),
         *_XLA_HOME.findall(variables.get("XLA_FLAGS", "")),
-        *(dirname(dirname(path)) for path in (site.python, *on_path) if path),
+        *(dirname(dirname(path)) for path in (site.python, nvcc) if path),
         *wheels,
         *("/usr/local/cuda", "/opt/cuda", "/usr/lib/cuda"),
     ]
     return any(site.tree.resolve(join(home, path)) for home in homes for path in paths)
 
 
-def _c_compiler(site: Site, package: Distribution) -> str:
+def _c_compiler_problem(site: Site, package: Distribution) -> str:
     named = site.search.variables.get("CC", "").strip()
-    path = next(filter(None, (_on_path(site, n) for n in ([named] if named else _C_NAMES))), None)
+    names = [named] if named else _C_NAMES
+    path = next(filter(None, (_on_path(site, name) for name in names)), None)
     if not path:
         return f"CC names {named}, which is not there" if named else "no gcc or clang is on PATH"
     # An image's programs are among what is inspected, and so are never run.
@@ -66,7 +69,7 @@ def _c_compiler(site: Site, package: Distribution) -> str:
     return f"{shlex.quote(path)} does not compile a line of C"
 
 
-def _python_headers(site: Site, package: Distribution) -> str:
+def _python_headers_problem(site: Site, package: Distribution) -> str:
     python = site.tree.resolve(site.python) if site.python else None
     version = _PYTHON.search(package.folder)
     config = site.tree.text(join(dirname(dirname(site.python or "/")), "pyvenv.cfg")) or ""
@@ -82,30 +85,31 @@ def _python_headers(site: Site, package: Distribution) -> str:
     return "" if any(map(site.tree.resolve, headers + others)) else f"there is no {headers[-1]}"
 
 
-def _nvcc(site: Site, package: Distribution) -> str:
+def _nvcc_problem(site: Site, package: Distribution) -> str:
     is_there = _on_path(site, "nvcc") or _in_a_toolkit(site, package, "bin/nvcc")
     return "" if is_there else "no nvcc is on PATH, in CUDA_HOME or in /usr/local/cuda"
 
 
-def _ptxas(site: Site, package: Distribution) -> str:
+def _ptxas_problem(site: Site, package: Distribution) -> str:
     if package.framework and package.framework.compiles:  # it calls only the one that it brings
-        named = (site.search.variables.get(f"{package.framework_name}_PTXAS_PATH".upper()),)
+        named = site.search.variables.get(f"{package.framework_name}_PTXAS_PATH".upper())
         is_there = any(basename(path) == "ptxas" for path in package.binaries)
-        is_named = any(site.tree.resolve(path) for path in named if path)
+        is_named = named and site.tree.resolve(named)
         return "" if is_there or is_named else "the ptxas that it installed is gone"
     is_there = bool(_on_path(site, "ptxas")) or _in_a_toolkit(site, package, "bin/ptxas")
     return "" if is_there else "no ptxas is in NVIDIA's wheels, on PATH or in a toolkit"
 
 
-def _libdevice(site: Site, package: Distribution) -> str:
+def _libdevice_problem(site: Site, package: Distribution) -> str:
     is_there = _in_a_toolkit(site, package, "nvvm/libdevice")
     return "" if is_there else "no nvvm/libdevice is in NVIDIA's wheels or in a toolkit"
 
 
+# Each returns a line on what is lacking, or an empty text if the tool is there.
 _PROBLEMS = {
-    "cc": _c_compiler,
-    "python-headers": _python_headers,
-    "nvcc": _nvcc,
-    "ptxas": _ptxas,
-    "libdevice": _libdevice,
+    "cc": _c_compiler_problem,
+    "python-headers": _python_headers_problem,
+    "nvcc": _nvcc_problem,
+    "ptxas": _ptxas_problem,
+    "libdevice": _libdevice_problem,
 }
