@@ -32,6 +32,8 @@ _SETTINGS = ("/etc/ld.so.cache", "/etc/ld.so.preload")
 
 
 class OpenedImage(NamedTuple):
+    """An image as it would be started, with its files."""
+
     artifact: Artifact
     own: Image
     """Before the request changed it."""
@@ -43,7 +45,10 @@ class OpenedImage(NamedTuple):
 def open_image(
     location: ImageLocation, request: Request, arch: str, wiring: WiringKind | None
 ) -> OpenedImage:
-    """--force does without the image, where neither its files nor its variables are needed."""
+    """Reads an image with the request's command and variables.
+
+    If that fails, --force does without it, where neither its files nor its variables are needed.
+    """
     try:
         return _opened(location, request, arch, wiring)
     except CudafitError as error:
@@ -70,7 +75,7 @@ def _opened(
         )
         if asked != own:
             site = root_site(site.tree, site.name, replace(asked, idle_environment=None))
-        _spare_bystanders(site, request.command)
+        _make_unstarted_optional(site, request.command)
         image = site.image or own
         if wiring == "mounts":
             image = replace(image, offered_compat=_reachable_compat(site.tree, image))
@@ -78,8 +83,8 @@ def _opened(
         return OpenedImage(artifact, own, site.tree)
 
 
-def _spare_bystanders(site: Site, command: Sequence[str]) -> None:
-    """What the command will not start may warn, and must not stop it."""
+def _make_unstarted_optional(site: Site, command: Sequence[str]) -> None:
+    """Makes optional the packages that the command will not start, so they can only warn."""
     name = basename(command[0]) if command else ""
     programs = [p for p in site.packages if p.starts and p.priority == Priority.FIRST]
     if name in DRIVER_PROGRAMS:
@@ -95,12 +100,14 @@ def _spare_bystanders(site: Site, command: Sequence[str]) -> None:
 
 
 def _may_start_others(site: Site, program: str) -> bool:
+    """Whether a program is a shell, an interpreter or the like, or no binary that was read."""
     path = site.image and which(site.tree, site.image, program)
     real = site.tree.resolve(path) if path else None
     return not (real and site.tree.binary(real)) or bool(_STARTERS.fullmatch(basename(program)))
 
 
 def _site(location: ImageLocation, request: Request, arch: str) -> Site:
+    """Returns the image's site, from an engine's store, a registry or this disk."""
     if location.holder or location.kind == "stored":
         engines = (location.holder,) if location.holder else ENGINES
         image, tree = open_in_engine(location.name, engines)
@@ -114,7 +121,10 @@ def _site(location: ImageLocation, request: Request, arch: str) -> Site:
 
 
 def _reachable_compat(tree: Tree, image: Image) -> DriverCopy | None:
-    """The image's own choice, else the toolkit's. No ldconfig runs, so it must have its link."""
+    """Returns the compat driver that mounts can use: the image's own choice, else the toolkit's.
+
+    No ldconfig runs, so it must have its link.
+    """
     listed = image.variables.get("LD_LIBRARY_PATH", "").split(":")
     offered = [dirname(image.offered_compat.location)] if image.offered_compat else []
     copies = {copy.location: copy for copy in image.drivers if copy.is_compat}
@@ -126,7 +136,7 @@ def _reachable_compat(tree: Tree, image: Image) -> DriverCopy | None:
 
 
 def files_read(location: ImageLocation, opened: OpenedImage) -> Iterator[str]:
-    """What must stay as it is on disk for the reading to hold."""
+    """Yields the paths on disk that must stay as they are for the reading to hold."""
     if location.kind != "path":
         return
     yield location.name

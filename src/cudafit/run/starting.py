@@ -11,7 +11,7 @@ from cudafit.run.roots import keep_in_use
 
 
 def require_possible(request: Request, engine: str) -> None:
-    """Refuse, before anything is read, what the engine could not honour."""
+    """Raises for a request that the engine could not honour, before anything is read."""
     if os.name == "nt":
         raise CannotRunError("on Windows, start containers from WSL2")
     for volume in request.volumes:
@@ -41,12 +41,17 @@ def require_possible(request: Request, engine: str) -> None:
 
 
 def launch_of(plan: RunPlan, request: Request) -> Launch:
+    """Returns the engine's command for a plan."""
     module = "docker" if plan.engine in WITH_STORE else plan.engine
     launch: Launch = import_module(f"cudafit.run.engines.{module}").launch(plan, request)
     return launch
 
 
 def start(plan: RunPlan, request: Request, launch: Launch) -> int:
+    """Starts the container, and returns its exit status.
+
+    Any engine but bubblewrap takes over this process, so that the call does not return.
+    """
     keep_in_use(plan.image)
     if plan.engine != "bubblewrap":
         launch.replace_process()
