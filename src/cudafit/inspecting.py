@@ -18,6 +18,7 @@ _PREFIXES: dict[EntryKind, str] = {"sass": "sm_", "ptx": "compute_", "lto": "lto
 
 
 def inspect_opened(artifacts: Sequence[Artifact]) -> Inspection:
+    """Returns the artifacts' binaries, and each artifact's verdict on each generation of GPU."""
     return Inspection(
         artifacts=tuple(artifact.name for artifact in artifacts),
         binaries=tuple(_reading(a, file) for a in artifacts for file in _own_files(a)),
@@ -26,7 +27,7 @@ def inspect_opened(artifacts: Sequence[Artifact]) -> Inspection:
 
 
 def _own_files(artifact: Artifact) -> Iterator[File]:
-    """Each once, in the most important role that any package gives it."""
+    """Yields each file that a package owns once, in the most important role that any gives it."""
     files = (file for package in artifact.packages for file in package.files if file.owner)
     least_first = sorted(files, key=lambda file: -ROLES.index(file.role))
     yield from sorted({f.location: f for f in least_first}.values(), key=lambda file: file.path)
@@ -47,13 +48,13 @@ def _reading(artifact: Artifact, file: File) -> BinaryReading:
         system=binary.system,
         arch=binary.arch,
         fatbins=sum(group.fatbins for group in binary.code),
-        sass=_holding(binary.code, "sass"),
-        ptx=_holding(binary.code, "ptx"),
-        lto=_holding(binary.code, "lto"),
+        sass=_fatbins_by_arch(binary.code, "sass"),
+        ptx=_fatbins_by_arch(binary.code, "ptx"),
+        lto=_fatbins_by_arch(binary.code, "lto"),
         ptx_isa=tuple(map(dotted, sorted({entry.isa for entry in entries if entry.isa}))),
         compression=tuple(sorted({entry.compression for entry in entries if entry.compression})),
         relocatable_fatbins=sum(group.fatbins for group in binary.relocatable),
-        relocatable=_holding(binary.relocatable, *_PREFIXES),
+        relocatable=_fatbins_by_arch(binary.relocatable, *_PREFIXES),
         has_kernels=bool(binary.judged_code),
         toolkit=dotted(binary.toolkit) or None,
         runtime=dotted(runtime) or None,
@@ -67,7 +68,8 @@ def _reading(artifact: Artifact, file: File) -> BinaryReading:
     )
 
 
-def _holding(groups: Sequence[CodeGroup], *kinds: EntryKind) -> dict[str, int]:
+def _fatbins_by_arch(groups: Sequence[CodeGroup], *kinds: EntryKind) -> dict[str, int]:
+    """Returns how many fatbins hold an entry of these kinds for each architecture."""
     counts: Counter[tuple[EntryKind, Arch]] = Counter()
     for group in groups:
         counts.update({(e.kind, e.arch): group.fatbins for e in group.entries if e.kind in kinds})
