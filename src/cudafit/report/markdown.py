@@ -13,7 +13,7 @@ from cudafit.report import wording
 
 def check_markdown(report: Report, hosts: Iterable[str] = (), *, verbose: bool = False) -> str:
     """Returns the report of `check` as Markdown. `hosts` are further host names to hide."""
-    page = _Page(hosts)
+    page = _MarkdownPage(hosts)
     page.blocks += map(page.text, wording.cluster_lines(report, hides_names=True))
     if len(report.results) > 1:
         page.matrix(wording.check_matrix(report))
@@ -29,7 +29,7 @@ def check_markdown(report: Report, hosts: Iterable[str] = (), *, verbose: bool =
 
 def inspect_markdown(inspection: Inspection, *, verbose: bool = False) -> str:
     """Returns the report of `inspect` as Markdown."""
-    page = _Page(())
+    page = _MarkdownPage(())
     for artifact in inspection.artifacts:
         shown, rest = wording.shown_binaries(inspection, artifact, verbose)
         page.blocks.append(f"### {page.text(artifact)}")
@@ -42,7 +42,7 @@ def inspect_markdown(inspection: Inspection, *, verbose: bool = False) -> str:
     return str(page)
 
 
-class _Page:
+class _MarkdownPage:
     """A Markdown document in the making, which hides host names and home folders."""
 
     def __init__(self, hosts: Iterable[str]) -> None:
@@ -84,7 +84,7 @@ class _Page:
         self.blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
 
 
-def _finding(page: _Page, finding: Finding, verbose: bool) -> Iterator[str]:
+def _finding(page: _MarkdownPage, finding: Finding, verbose: bool) -> Iterator[str]:
     """Yields the blocks of one finding: its title, evidence and fixes."""
     title = f"{wording.standing(finding)} {page.text(wording.title(finding))}"
     yield f"**{title}**: {page.text(finding.summary)}"

@@ -31,7 +31,7 @@ from cudafit.rules.libraries.links import (
 _RUNTIME_VERSIONS = ("GLIBC_", "GLIBCXX_", "CXXABI_", "GCC_")
 
 
-class Conflict(NamedTuple):
+class LibraryConflict(NamedTuple):
     """Something wrong with the copy of a library that one file gets."""
 
     file: File
@@ -47,7 +47,7 @@ class Conflict(NamedTuple):
 def judge_conflicts(case: Case) -> Iterator[Fault]:
     """Yields a fault for each library whose winning copy is not one that its user can take."""
     # The parts of one library, from one folder, are one mistake.
-    mistakes: dict[object, list[Conflict]] = {}
+    mistakes: dict[object, list[LibraryConflict]] = {}
     for conflict in _conflicts(case):
         link = conflict.link
         key = (dirname(link.path), link.soname if whole_library_of(link.soname) is None else None)
@@ -78,16 +78,16 @@ def judge_conflicts(case: Case) -> Iterator[Fault]:
             )
 
 
-def _conflicts(case: Case) -> list[Conflict]:
+def _conflicts(case: Case) -> list[LibraryConflict]:
     """Returns the worst conflict of each copy that should not have won."""
-    worst: dict[str, Conflict] = {}
+    worst: dict[str, LibraryConflict] = {}
     for file, link in links(case):
         if link.binary.stub or link.binary.problem or comes_with_driver(link.soname):
             continue  # other rules judge these
         lacks = _lacks_functions if case.artifact.os == "windows" else _lacks_symbols
         for rule in (_other_cuda, _lacks_versions, _other_release, lacks):
             known = worst.get(link.location)
-            if known and _harmlessness(known) <= _harmlessness(Conflict(file, link, "")):
+            if known and _harmlessness(known) <= _harmlessness(LibraryConflict(file, link, "")):
                 break
             if found := rule(case, file, link):
                 worst[link.location] = min(known or found, found, key=_harmlessness)
@@ -96,12 +96,12 @@ def _conflicts(case: Case) -> list[Conflict]:
     return [c for c in worst.values() if not (odd_parts and c.symbols and is_cudnn_part(c.link))]
 
 
-def _harmlessness(conflict: Conflict) -> tuple[int, int]:
+def _harmlessness(conflict: LibraryConflict) -> tuple[int, int]:
     """Returns a sort key that is lowest for the conflict that matters most."""
     return SEVERITIES.index(conflict.limit), ROLES.index(conflict.file.role)
 
 
-def _lacks_versions(case: Case, file: File, link: Resolved) -> Conflict | None:
+def _lacks_versions(case: Case, file: File, link: Resolved) -> LibraryConflict | None:
     """Returns a conflict if the library lacks a symbol version that the file needs."""
     defined = link.binary.linkage.version_defs
     wanted = file.binary.linkage.version_needs.get(link.soname, ())
@@ -112,10 +112,12 @@ def _lacks_versions(case: Case, file: File, link: Resolved) -> Conflict | None:
         return None
     newest = max(lacking, key=lambda version: leading_version(version.rpartition("_")[2]))
     cause: Cause = "glibc-too-old" if newest.startswith(_RUNTIME_VERSIONS) else "library-conflict"
-    return Conflict(file, link, f"lacks {newest}, which {file.name} needs", cause, versions=lacking)
+    return LibraryConflict(
+        file, link, f"lacks {newest}, which {file.name} needs", cause, versions=lacking
+    )
 
 
-def _lacks_symbols(case: Case, file: File, link: Resolved) -> Conflict | None:
+def _lacks_symbols(case: Case, file: File, link: Resolved) -> LibraryConflict | None:
     """Returns a conflict if the library lacks symbols that the file needs and no other has."""
     owner = case.artifact.package_named(link.owner)
     # A package agrees with itself, and a framework's symbols are a matter for framework-abi.
@@ -133,10 +135,12 @@ def _lacks_symbols(case: Case, file: File, link: Resolved) -> Conflict | None:
     if not lacking:
         return None
     shown = listing((shortened(demangled(name), 60) for name in lacking), most=2)
-    return Conflict(file, link, f"lacks {shown}, which {file.name} needs", symbols=tuple(lacking))
+    return LibraryConflict(
+        file, link, f"lacks {shown}, which {file.name} needs", symbols=tuple(lacking)
+    )
 
 
-def _lacks_functions(case: Case, file: File, link: Resolved) -> Conflict | None:
+def _lacks_functions(case: Case, file: File, link: Resolved) -> LibraryConflict | None:
     """Returns a conflict if a DLL lacks functions that the file imports from it."""
     owner = case.artifact.package_named(link.owner)
     is_for_abi = owner and owner.name != file.owner and is_frameworks_own(owner, link)
@@ -144,7 +148,7 @@ def _lacks_functions(case: Case, file: File, link: Resolved) -> Conflict | None:
         return None
     shown = listing((shortened(demangled(name), 60) for name in lacking), most=2)
     problem = f"lacks {shown}, which {file.name} needs (error 127)"
-    return Conflict(file, link, problem, symbols=tuple(lacking))
+    return LibraryConflict(file, link, problem, symbols=tuple(lacking))
 
 
 def _expected_of(case: Case, file: File, link: Resolved) -> Iterator[str]:
@@ -165,7 +169,7 @@ def _expected_of(case: Case, file: File, link: Resolved) -> Iterator[str]:
                 yield from set(names).difference(not_exported(names, [copy.binary.linkage.exports]))
 
 
-def _other_release(case: Case, file: File, link: Resolved) -> Conflict | None:
+def _other_release(case: Case, file: File, link: Resolved) -> LibraryConflict | None:
     """Returns a conflict if a part of cuDNN is of another release than the other parts."""
     own = link.binary.release
     if not own or not library_of(file.binary.linkage.soname):
@@ -177,12 +181,12 @@ def _other_release(case: Case, file: File, link: Resolved) -> Conflict | None:
     usual = max(releases, key=releases.count)
     if own == usual:
         return None
-    return Conflict(
+    return LibraryConflict(
         file, link, f"is of cuDNN {dotted(own)}, and the other parts are of {dotted(usual)}"
     )
 
 
-def _other_cuda(case: Case, file: File, link: Resolved) -> Conflict | None:
+def _other_cuda(case: Case, file: File, link: Resolved) -> LibraryConflict | None:
     """Returns a conflict if the library is built for another major CUDA than the package.
 
     NCCL and cuDNN keep one soname across those.
@@ -201,7 +205,7 @@ def _other_cuda(case: Case, file: File, link: Resolved) -> Conflict | None:
         built > wanted and not (has_driver and driver_starts(case.target, built))
     )
     problem = f"is built for CUDA {built[0]}, and {case.package.name} for CUDA {wanted[0]}"
-    return Conflict(file, link, problem, limit="error" if is_fatal else "warning")
+    return LibraryConflict(file, link, problem, limit="error" if is_fatal else "warning")
 
 
 PACKAGE_RULES = (judge_conflicts,)
