@@ -15,11 +15,11 @@ from msgspec.structs import replace
 from benchmarks.timing import CUDAFIT, ENV, medians, print_machine, row, seconds
 from cudafit.host.gpu_names import identify
 from cudafit.model.target import DriverState, Gpu, Probe, Target
-from tests.images.debian import debian_root
-from tests.images.making import layout
-from tests.run.engine_api import IMAGE, Engine, docker_client
-from tests.run.nodes import labels, node, write_nodes
+from tests.support.debian import debian_root
+from tests.support.engine_api import IMAGE, Engine, docker_client
+from tests.support.images import layout
 from tests.support.making import Maker
+from tests.support.nodes import labels, node, write_nodes
 from tests.support.toolchain import install_toolchain
 from tests.support.wheels import real_wheel
 

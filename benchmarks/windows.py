@@ -5,7 +5,7 @@ from functools import partial
 
 from benchmarks.timing import CUDAFIT, cold, medians, print_machine
 from tests.support.wheels import installed_torch
-from tests.windows.wheels import installed_stack
+from tests.support.windows_wheels import installed_stack
 
 _BINARY = re.compile(r"\.(dll|pyd|so[.0-9]*)$")
 # What the Windows environment is known to lack. Planning a repair is no part of the check.

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from tests.loader.environment import Environment
 from tests.support.cache import CACHE
+from tests.support.environment import Environment
 from tests.support.making import deb, write_files
 from tests.support.running import assert_refused, run, run_json
 

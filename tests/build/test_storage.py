@@ -1,5 +1,5 @@
 from cudafit.build import storage
-from tests.remote.fixtures import cudafit, home
+from tests.support.fixtures import cudafit, home
 from tests.support.making import write_files
 
 __all__ = ["cudafit", "home"]

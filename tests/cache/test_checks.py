@@ -6,7 +6,7 @@ import time
 import pytest
 
 from cudafit.files import cache
-from tests.remote.packages import wheel
+from tests.support.packages import wheel
 
 
 def settled(path, data):

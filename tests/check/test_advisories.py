@@ -7,10 +7,10 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from cudafit.facts.advisories import advisories
-from tests.loader.environment import Environment
-from tests.remote.fixtures import home, index, serve
-from tests.remote.packages import wheel
+from tests.support.environment import Environment
+from tests.support.fixtures import home, index, serve
 from tests.support.making import write_files
+from tests.support.packages import wheel
 from tests.support.running import run_json
 
 __all__ = ["home", "index", "serve"]

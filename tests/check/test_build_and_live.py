@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from cudafit.host.launch import kernel_text
-from tests.host.fake_driver import A100, fake_driver
+from tests.support.fake_driver import A100, fake_driver
 from tests.support.making import distribution, venv, write_files
 from tests.support.running import assert_refused, run, run_json
 from tests.support.toolchain import TRIPLE

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.host.fake_driver import A100, GTX_1080, H100, fake_driver, uuid_of
+from tests.support.fake_driver import A100, GTX_1080, H100, fake_driver, uuid_of
 from tests.support.making import SITE, distribution, venv, write_files
 from tests.support.running import assert_refused, run, run_json
 

@@ -9,7 +9,7 @@ import pytest
 
 import cudafit
 from cudafit.facts.behaviours import covers, in_words
-from tests.loader.environment import Environment, by_hand
+from tests.support.environment import Environment, by_hand
 from tests.support.making import distribution, venv, wheel, write_files
 from tests.support.running import outcome
 

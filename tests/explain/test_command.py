@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.explain.support import ERROR_35, EXPLAIN, NO_IMAGE, OUT_OF_MEMORY, cli, findings_in
+from tests.support.explaining import ERROR_35, EXPLAIN, NO_IMAGE, OUT_OF_MEMORY, cli, findings_in
 
 WAITS_FOR_A_SIGNAL = """
 import signal, sys, time

@@ -8,7 +8,7 @@ import pytest
 
 from cudafit.explain.traces import failing_package, local_environment, system_values
 from cudafit.facts.signatures import signatures
-from tests.explain.support import (
+from tests.support.explaining import (
     NO_IMAGE,
     OUT_OF_MEMORY,
     causes,

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.explain.support import NO_IMAGE, explained, first
 from tests.explain.test_signatures import LOGS
+from tests.support.explaining import NO_IMAGE, explained, first
 
 
 def each_line(change):

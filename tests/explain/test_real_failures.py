@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.explain.support import cli, findings_in
+from tests.support.explaining import cli, findings_in
 from tests.support.toolchain import TRIPLE, conda_prefix
 
 COUNTS_DEVICES = r"""

@@ -4,7 +4,7 @@ from cudafit.facts.releases import running_releases
 from cudafit.model.arch import Capability
 from cudafit.model.findings import Finding, Fix
 from cudafit.model.target import DriverState, Gpu, Probe, Target
-from tests.explain.support import (
+from tests.support.explaining import (
     ERROR_35,
     NO_IMAGE,
     OUT_OF_MEMORY,

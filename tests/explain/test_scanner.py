@@ -6,7 +6,7 @@ import pytest
 
 from cudafit.explain.explanation import explain
 from cudafit.explain.scanner import BLOCK, Scanner
-from tests.explain.support import NO_IMAGE, OUT_OF_MEMORY, causes, first, scan
+from tests.support.explaining import NO_IMAGE, OUT_OF_MEMORY, causes, first, scan
 
 FILLER = "step 1 on cuda:0, error 0.25\n"
 

@@ -11,7 +11,7 @@ from cudafit.explain.templates import pattern, spellings
 from cudafit.facts import causes as table
 from cudafit.facts.signatures import advice, signatures
 from cudafit.model.errors import CudafitError
-from tests.explain.support import ERROR_35, causes, cli, explained, findings_in
+from tests.support.explaining import ERROR_35, causes, cli, explained, findings_in
 
 LOGS = msgspec.toml.decode(Path(__file__).with_name("logs.toml").read_bytes())
 CASES = [

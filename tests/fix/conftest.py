@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.loader.environment import TARGET, Environment
-from tests.remote.fixtures import home, index, serve
+from tests.support.environment import TARGET, Environment
+from tests.support.fixtures import home, index, serve
 from tests.support.making import wheel
 from tests.support.running import run
 

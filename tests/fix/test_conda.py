@@ -3,8 +3,8 @@
 import pytest
 
 from cudafit.index.conda import install_conda, solve_conda
-from tests.loader.environment import TARGET
 from tests.resolve.test_conda import channel
+from tests.support.environment import TARGET
 from tests.support.making import SITE, distribution, write_files
 from tests.support.running import run, run_json
 

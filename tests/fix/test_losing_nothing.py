@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests.fix.conftest import Broken
-from tests.loader.environment import TARGET
+from tests.support.environment import TARGET
 from tests.support.running import assert_refused, run
 
 SETTINGS = "vision/settings.py"

@@ -8,7 +8,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from tests.loader.environment import TARGET
+from tests.support.environment import TARGET
 from tests.support.making import write_files
 from tests.support.running import assert_refused, run, run_json
 

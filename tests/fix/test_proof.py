@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from tests.fix.conftest import LOAD, PLATFORM
-from tests.loader.environment import TARGET
+from tests.support.environment import TARGET
 from tests.support.making import wheel, write_files
 from tests.support.running import run, run_json
 

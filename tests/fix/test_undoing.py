@@ -11,7 +11,7 @@ import pytest
 
 from cudafit.fix.journal import Journal
 from cudafit.model.errors import CudafitError
-from tests.loader.environment import TARGET
+from tests.support.environment import TARGET
 from tests.support.making import write_files
 from tests.support.running import assert_refused, run
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import cudafit
-from tests.gpu.grid import GRID, ZSTD, compile_grid, file_name
+from tests.support.kernel_grid import GRID, ZSTD, compile_grid, file_name
 from tests.support.making import venv
 from tests.support.running import outcome, run_json
 

@@ -1,7 +1,7 @@
 import pytest
 
 from cudafit.host.probe import probe_machine
-from tests.host.fake_driver import fake_driver, fake_root
+from tests.support.fake_driver import fake_driver, fake_root
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from cudafit.host.choose import choose_targets
 from cudafit.host.probe import probe_machine
 from cudafit.host.software import find_compilers, find_frameworks
 from cudafit.report.host import print_host
-from tests.host.fake_driver import GTX_1080, RTX_4090, fake_driver, fake_root, pci_device
-from tests.host.findings import judge_host
+from tests.support.fake_driver import GTX_1080, RTX_4090, fake_driver, fake_root, pci_device
+from tests.support.machine_findings import judge_host
 
 TORCH = "raise SystemExit\n__version__ = '2.8.0+cu128'\ncuda: Optional[str] = '12.8'\n"
 TENSORFLOW = "tensorflow/python/platform/build_info.py"

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from cudafit.host.engines import cdi_specs, find_engines
 from cudafit.host.probe import probe_machine
 from cudafit.host.system import MachineFiles
-from tests.host.fake_driver import A100, fake_root
-from tests.host.findings import judge_host, judge_machine
+from tests.support.fake_driver import A100, fake_root
+from tests.support.machine_findings import judge_host, judge_machine
 from tests.support.making import write_files
 
 SPEC = """---

@@ -9,7 +9,7 @@ from cudafit.host.choose import choose_targets
 from cudafit.host.visibility import visible_positions
 from cudafit.model.target import Gpu, Probe, Target
 from cudafit.remedies.findings import fix_of
-from tests.host.findings import judge_gpu, judge_machine
+from tests.support.machine_findings import judge_gpu, judge_machine
 
 
 def described(gpu, driver=None, **probe):

@@ -9,7 +9,7 @@ from cudafit.host.choose import choose_targets
 from cudafit.host.probe import probe_machine
 from cudafit.remedies.shell import Shell
 from cudafit.rules.machine.visibility import showing_only
-from tests.host.fake_driver import (
+from tests.support.fake_driver import (
     A100,
     GTX_1080,
     H100,
@@ -21,7 +21,7 @@ from tests.host.fake_driver import (
     pci_device,
     uuid_of,
 )
-from tests.host.findings import judge_host, judge_machine
+from tests.support.machine_findings import judge_host, judge_machine
 
 CONTAINER = {".dockerenv": ""}
 WSL = {"dev/dxg": "", "proc/sys/kernel/osrelease": "5.15.153.1-microsoft-standard-WSL2\n"}

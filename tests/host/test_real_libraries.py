@@ -13,8 +13,8 @@ from cudafit.host.gpu_names import identify
 from cudafit.host.libraries import compat_branches
 from cudafit.host.probe import probe_machine
 from cudafit.model.target import Target
-from tests.host.fake_driver import GTX_1080, H100, fake_root
-from tests.host.findings import judge_host
+from tests.support.fake_driver import GTX_1080, H100, fake_root
+from tests.support.machine_findings import judge_host
 
 PROBE = """
 import msgspec, pathlib, sys

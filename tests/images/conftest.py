@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.images.making import To
+from tests.support.images import To
 
 _LIBRARIES = "libc.so.6 libm.so.6 libdl.so.2 librt.so.1 libpthread.so.0 libgcc_s.so.1 libstdc++.so.6 ld-linux-x86-64.so.2"  # noqa: E501
 

@@ -4,7 +4,7 @@ import pytest
 import zstandard
 
 import cudafit
-from tests.images.making import To, layer, layout
+from tests.support.images import To, layer, layout
 from tests.support.running import assert_refused, run
 
 

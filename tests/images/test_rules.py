@@ -4,7 +4,7 @@ import pytest
 
 import cudafit
 from cudafit.rules.image.requirements import holds
-from tests.images.making import To, layout
+from tests.support.images import To, layout
 from tests.support.making import SITE, distribution
 from tests.support.running import outcome
 

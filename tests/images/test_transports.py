@@ -16,8 +16,8 @@ import pytest
 import cudafit
 from cudafit.inputs.opening import open_artifact
 from cudafit.inputs.options import TargetSystem
-from tests.images.debian import debian_root
-from tests.images.making import layout
+from tests.support.debian import debian_root
+from tests.support.images import layout
 from tests.support.making import write_files
 from tests.support.running import assert_refused, outcome, run, run_json
 from tests.support.wheels import real_wheel

@@ -3,7 +3,7 @@
 import pytest
 
 import cudafit
-from tests.loader.environment import Environment
+from tests.support.environment import Environment
 
 HELPER = {
     "helper/__init__.py": "from .core import *\nfrom . import tools\n__version__ = '2.1'\nnew = 1",

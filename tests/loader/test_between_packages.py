@@ -7,7 +7,7 @@ import subprocess
 import pip
 import pytest
 
-from tests.loader.environment import TARGET, Environment, by_hand
+from tests.support.environment import TARGET, Environment, by_hand
 from tests.support.making import wheel, write_files
 
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.loader.environment import Environment, by_hand
+from tests.support.environment import Environment, by_hand
 from tests.support.making import write_files
 
 pytestmark = pytest.mark.large

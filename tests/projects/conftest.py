@@ -1,7 +1,7 @@
 import pytest
 
-from tests.remote.fixtures import check, cudafit, home, index, libraries, refusal, serve
-from tests.remote.packages import wheel
+from tests.support.fixtures import check, cudafit, home, index, libraries, refusal, serve
+from tests.support.packages import wheel
 
 __all__ = ["check", "cudafit", "home", "index", "libraries", "refusal", "serve"]
 

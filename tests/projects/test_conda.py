@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from tests.projects.support import SAVINGS, places
 from tests.support.making import tarball, write_files
+from tests.support.projects import SAVINGS, places
 
 
 @pytest.fixture

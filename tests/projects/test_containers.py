@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.images.making import layout
-from tests.projects.support import SAVINGS, places, verdicts
-from tests.remote.packages import wheel
+from tests.support.images import layout
 from tests.support.making import distribution, write_files
+from tests.support.packages import wheel
+from tests.support.projects import SAVINGS, places, verdicts
 
 pytestmark = pytest.mark.usefixtures("stocked")
 SITE = "usr/local/lib/python3.11/site-packages"

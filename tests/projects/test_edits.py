@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from cudafit.model.remedies import Install, in_environment
-from tests.projects.support import places
-from tests.remote.packages import wheel
 from tests.support.making import write_files
+from tests.support.packages import wheel
+from tests.support.projects import places
 
 ROOT = Path(__file__).parents[2]
 PROJECT = '[project]\nname = "mine"\nversion = "1"\n'

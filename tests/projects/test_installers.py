@@ -18,7 +18,7 @@ from cudafit.checking import open_artifacts
 from cudafit.facts.frameworks import families
 from cudafit.inputs.opening import open_declared
 from cudafit.inputs.options import TargetSystem
-from tests.remote.packages import wheel
+from tests.support.packages import wheel
 
 NAMES = ("ant", "bee", "cat", "dog")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.projects.support import places
+from tests.support.projects import places
 
 
 @pytest.mark.parametrize("flag", [(), ("-r",)])

@@ -7,9 +7,9 @@ import sys
 import pytest
 from uv import find_uv_bin
 
-from tests.projects.support import SAVINGS, places, verdicts
-from tests.remote.packages import wheel
 from tests.support.making import write_files
+from tests.support.packages import wheel
+from tests.support.projects import SAVINGS, places, verdicts
 
 pytestmark = pytest.mark.usefixtures("stocked")
 

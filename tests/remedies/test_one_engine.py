@@ -6,7 +6,7 @@ import pytest
 
 import cudafit
 from cudafit.host.choose import choose_targets
-from tests.explain.support import ERROR_35, NO_IMAGE, commands, first
+from tests.support.explaining import ERROR_35, NO_IMAGE, commands, first
 from tests.support.making import distribution, venv
 
 TORCH = "PyTorch version: 2.8.0+cu128\n"

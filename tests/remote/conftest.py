@@ -1,3 +1,3 @@
-from tests.remote.fixtures import check, cudafit, home, index, libraries, refusal, serve
+from tests.support.fixtures import check, cudafit, home, index, libraries, refusal, serve
 
 __all__ = ["check", "cudafit", "home", "index", "libraries", "refusal", "serve"]

@@ -6,7 +6,7 @@ import pytest
 
 from cudafit.inputs.opening import open_artifact
 from cudafit.inputs.options import IndexOptions, TargetSystem
-from tests.remote.packages import sdist, wheel
+from tests.support.packages import sdist, wheel
 
 
 def chosen(requirement, glibc=None, **options):

@@ -10,7 +10,7 @@ import pytest
 
 from cudafit.files.zip import _inflate
 from cudafit.index import download, session
-from tests.remote.packages import wheel
+from tests.support.packages import wheel
 
 PADDING = 4 << 20
 

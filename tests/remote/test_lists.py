@@ -11,7 +11,7 @@ from uv import find_uv_bin
 from cudafit.inputs.classify import ListFile
 from cudafit.inputs.opening import open_artifact
 from cudafit.inputs.options import IndexOptions
-from tests.remote.packages import wheel
+from tests.support.packages import wheel
 
 
 def listed(name, python="3.11"):

@@ -7,7 +7,7 @@ import pytest
 
 from cudafit.files import cache
 from cudafit.index.settings import user_settings
-from tests.remote.packages import wheel
+from tests.support.packages import wheel
 
 LOGIN = "ada:s3cret/@"
 

@@ -2,8 +2,8 @@ from functools import cache
 
 import pytest
 
-from tests.remote.fixtures import cudafit, home, index, serve
-from tests.remote.packages import wheel
+from tests.support.fixtures import cudafit, home, index, serve
+from tests.support.packages import wheel
 
 __all__ = ["cudafit", "home", "index", "serve"]
 

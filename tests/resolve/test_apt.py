@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.images.debian import debian_root
+from tests.support.debian import debian_root
 from tests.support.making import write_files
 from tests.support.running import assert_refused, run
 

@@ -14,7 +14,7 @@ from cudafit.facts.releases import releases
 from cudafit.model.binary import Binary, CodeGroup, FatbinEntry, Linkage
 from cudafit.model.versions import parse_version
 from cudafit.packages.wheel import local_wheel
-from tests.remote.packages import wheel
+from tests.support.packages import wheel
 from tests.support.wheels import real_wheel
 
 TORCH = "torch/lib/libtorch_cuda.so"

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from tests.loader.environment import by_hand
+from tests.support.environment import by_hand
 from tests.support.making import SITE, distribution, venv, write_files
 
 GTX = ("--gpu", "GTX 1080", "--driver", "535")

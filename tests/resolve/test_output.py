@@ -10,7 +10,7 @@ import msgspec
 import pytest
 from uv import find_uv_bin
 
-from tests.remote.packages import sdist, wheel
+from tests.support.packages import sdist, wheel
 
 T4 = ("--gpu", "t4", "--driver", "580")
 

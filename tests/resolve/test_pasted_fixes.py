@@ -6,7 +6,7 @@ import pytest
 
 from cudafit.build.recipe import built_in
 from cudafit.facts.frameworks import built_from_git
-from tests.remote.packages import sdist, wheel
+from tests.support.packages import sdist, wheel
 
 GTX = ("--gpu", "GTX 1080", "--driver", "535")
 SOURCE = {"kernels.cu": "__global__ void k() {}"}

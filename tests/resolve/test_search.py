@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from cudafit.solve.newest.bisection import newest_passing
 from cudafit.solve.rejections import Rejection
-from tests.remote.packages import sdist, wheel
+from tests.support.packages import sdist, wheel
 
 OLD, BOTH, NEW = "sm_61", "sm_61 sm_90", "sm_90"
 SCHEMA = Path(__file__).parents[2] / "docs/schemas/resolve.json"

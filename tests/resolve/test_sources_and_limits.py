@@ -1,7 +1,7 @@
 """Source-only packages, releases that the tables rule out, and a search that runs out of time."""
 
-from tests.remote.packages import sdist, wheel
 from tests.support.making import write_files
+from tests.support.packages import sdist, wheel
 from tests.support.running import run_json
 
 H100 = ("--gpu", "h100", "--driver", "580")

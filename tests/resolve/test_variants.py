@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.remote.packages import wheel
+from tests.support.packages import wheel
 
 BOTH, NEW = "sm_61 sm_90", "sm_90"
 TORCH, PADDLE = "torch/lib/libtorch_cuda.so", "paddle/base/libpaddle.so"

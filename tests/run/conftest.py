@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.host.fake_driver import A100, H100, address_of, fake_driver, fake_root, uuid_of
 from tests.images.conftest import base, program  # noqa: F401
-from tests.images.debian import debian_root
-from tests.images.making import layout
-from tests.run.engine_api import IMAGE, Engine, docker_client
+from tests.support.debian import debian_root
+from tests.support.engine_api import IMAGE, Engine, docker_client
+from tests.support.fake_driver import A100, H100, address_of, fake_driver, fake_root, uuid_of
+from tests.support.images import layout
 from tests.support.making import write_files
 
 VERSION = "575.57.08"

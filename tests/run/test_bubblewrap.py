@@ -11,10 +11,10 @@ import time
 
 import pytest
 
-from tests.host.fake_driver import uuid_of
-from tests.images.making import To, layer, layout
 from tests.images.test_transports import registry, skopeo  # noqa: F401
 from tests.run.conftest import AWKWARD, AWKWARD_FOLDER, VERSION
+from tests.support.fake_driver import uuid_of
+from tests.support.images import To, layer, layout
 from tests.support.making import write_files
 from tests.support.running import assert_refused, run
 

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 import cudafit
 from cudafit.host.choose import choose_targets
 from cudafit.host.probe import probe_machine
-from tests.host.fake_driver import A100, GTX_1080, fake_driver, fake_root
-from tests.run.nodes import CLUSTER, RUNS_ON, admitted, node, write_nodes
-from tests.run.schemas import validate_manifest
+from tests.support.fake_driver import A100, GTX_1080, fake_driver, fake_root
+from tests.support.nodes import CLUSTER, RUNS_ON, admitted, node, write_nodes
 from tests.support.running import assert_refused, run
+from tests.support.schemas import validate_manifest
 
 
 @pytest.fixture

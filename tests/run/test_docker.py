@@ -9,9 +9,9 @@ import sys
 
 import pytest
 
-from tests.host.fake_driver import uuid_of
 from tests.run.conftest import AWKWARD, AWKWARD_FOLDER, VERSION
-from tests.run.engine_api import IMAGE
+from tests.support.engine_api import IMAGE
+from tests.support.fake_driver import uuid_of
 from tests.support.making import write_files
 from tests.support.running import run
 

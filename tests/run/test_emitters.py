@@ -13,11 +13,11 @@ from traitlets.config.loader import PyFileConfigLoader
 
 from cudafit.host.engines import cdi_specs
 from cudafit.host.system import MachineFiles
-from tests.host.fake_driver import uuid_of
 from tests.run.conftest import AWKWARD, AWKWARD_FOLDER, VERSION
-from tests.run.engine_api import IMAGE
-from tests.run.schemas import cdi_validator, validate_manifest
+from tests.support.engine_api import IMAGE
+from tests.support.fake_driver import uuid_of
 from tests.support.running import run
+from tests.support.schemas import cdi_validator, validate_manifest
 
 VARIABLES = {f"V{number}": text for number, text in enumerate(AWKWARD)}
 FLAGS = [word for name, text in VARIABLES.items() for word in ("-e", f"{name}={text}")]

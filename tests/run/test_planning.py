@@ -13,9 +13,9 @@ from cudafit.model.errors import CudafitError
 from cudafit.run.driver import find_driver, running_version
 from cudafit.run.plan import CannotRunError, Mount
 from cudafit.run.request import parse_port, parse_volume
-from tests.host.fake_driver import A100, GTX_1080, fake_driver
-from tests.images.making import To, layout
 from tests.run.conftest import VERSION
+from tests.support.fake_driver import A100, GTX_1080, fake_driver
+from tests.support.images import To, layout
 from tests.support.making import write_files
 from tests.support.running import assert_refused, outcome, run
 

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.remote.fixtures import check, cudafit, home, index, refusal, serve
 from tests.resolve.conftest import _no_outside_sites
-from tests.safety.building import Builder
+from tests.support.builds import Builder
+from tests.support.fixtures import check, cudafit, home, index, refusal, serve
 
 __all__ = ["_no_outside_sites", "check", "cudafit", "home", "index", "refusal", "serve"]
 

@@ -16,9 +16,9 @@ from cudafit.run.affinity import gpu_resource, reach
 from cudafit.run.driver import find_driver
 from cudafit.run.plan import CannotRunError
 from cudafit.run.toolkit import find_toolkit
-from tests.explain.support import explained
-from tests.run.nodes import CLUSTER, SLICED, write_nodes
+from tests.support.explaining import explained
 from tests.support.making import write_files
+from tests.support.nodes import CLUSTER, SLICED, write_nodes
 
 
 def auths(entries):

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import cudafit
 from cudafit.files import cache
-from tests.remote import packages
-from tests.safety.processes import unprivileged
+from tests.support import packages
 from tests.support.making import SITE, distribution, tarball, venv, wheel, write_files
+from tests.support.processes import unprivileged
 from tests.support.running import outcome
 
 NAMES = ["libk.so", "app", "k.o", "libk.a", "k.cubin", "k.fatbin", "z.fatbin", "k.ptx"]

@@ -14,9 +14,9 @@ import pytest
 from cudafit.host.choose import choose_targets
 from cudafit.model.image import DriverCopy, Image
 from cudafit.rules.image.driver import compat_support, offered
-from tests.remote.packages import sdist, wheel
 from tests.support import making
 from tests.support.making import distribution, venv, write_files
+from tests.support.packages import sdist, wheel
 
 T4 = ("--gpu", "t4", "--driver", "580")
 

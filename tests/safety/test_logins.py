@@ -6,8 +6,8 @@ import pytest
 
 from cudafit import CudafitError, check
 from cudafit.model.logins import without_logins
-from tests.remote.packages import wheel
 from tests.support.making import write_files
+from tests.support.packages import wheel
 
 MARK = "s3cretMARK"
 T4 = ("--gpu", "t4", "--driver", "580")

@@ -10,9 +10,9 @@ import pytest
 
 from cudafit.files import staging
 from cudafit.run import roots
-from tests.remote.packages import wheel
-from tests.safety.processes import has_ended, start, stopped_at
 from tests.support.making import tarball, write_files
+from tests.support.packages import wheel
+from tests.support.processes import has_ended, start, stopped_at
 from tests.support.running import run
 
 T4 = ("--gpu", "t4", "--driver", "580")

@@ -12,9 +12,9 @@ import pytest
 
 import cudafit as library
 from cudafit.index.requirements import parse_requirement
-from tests.remote.packages import wheel
-from tests.safety.processes import start, unprivileged
 from tests.support.making import write_files
+from tests.support.packages import wheel
+from tests.support.processes import start, unprivileged
 from tests.support.running import assert_refused, run
 
 ACME = '[series.my-card]\ncapability = "7.5"\nkind = "consumer"\nnames = ["Acme Z9"]\n'

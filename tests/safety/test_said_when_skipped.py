@@ -8,8 +8,8 @@ from uv import find_uv_bin
 
 from cudafit.host.pasted import pasted_target
 from cudafit.model.errors import CudafitError
-from tests.remote.packages import wheel
 from tests.support.making import distribution, venv, write_files
+from tests.support.packages import wheel
 
 PROJECT = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = {}\n'
 ROWS = [["name", "driver_version"], ["NVIDIA A10", "550.54.15"], ["Tesla T4", "550.54.15"]]

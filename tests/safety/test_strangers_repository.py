@@ -6,9 +6,9 @@ import random
 import pytest
 import zstandard
 
-from tests.loader.environment import Environment
-from tests.remote.packages import wheel
+from tests.support.environment import Environment
 from tests.support.making import write_files
+from tests.support.packages import wheel
 
 PROJECT = '[project]\nname = "app"\nversion = "1"\ndependencies = ["kern"]\n'
 BACKEND = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'

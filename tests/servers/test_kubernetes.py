@@ -9,11 +9,11 @@ from contextlib import ExitStack, closing
 import httpx
 import pytest
 
-from tests.images.making import layout
-from tests.run.nodes import CLUSTER, SLICED
-from tests.servers.serving import certificate, eventually, free_port, serving
+from tests.support.images import layout
 from tests.support.making import write_files
+from tests.support.nodes import CLUSTER, SLICED
 from tests.support.running import run, run_json
+from tests.support.serving import certificate, eventually, free_port, serving
 from tests.support.toolchain import conda_prefix
 
 pytestmark = pytest.mark.servers

@@ -12,10 +12,10 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from tests.images.making import layout
-from tests.servers.serving import certificate, free_port, serving
+from tests.support.images import layout
 from tests.support.making import write_files
 from tests.support.running import assert_refused, run, run_json
+from tests.support.serving import certificate, free_port, serving
 
 pytestmark = pytest.mark.servers
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.explain.support import commands, explained, first
+from tests.support.explaining import commands, explained, first
 
 IMPORT = "ImportError: DLL load failed while importing _C: "
 SENTENCES = {

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.support.making import wheel, write_files
+from tests.support.mingw import dll, package, venv
 from tests.support.running import run_json
-from tests.windows.cases import all_cases
-from tests.windows.mingw import dll, package, venv
+from tests.support.windows_cases import all_cases
 
 TARGET = ("--gpu", "RTX 4090", "--driver", "576.02")
 

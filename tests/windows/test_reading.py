@@ -11,9 +11,9 @@ from cudafit.facts.libraries import dll_named, split_soname
 from cudafit.formats.binary import read_binary
 from cudafit.host.visual_studio import accepted_msvc
 from tests.support.making import SITE, distribution, venv, wheel, write_files
+from tests.support.mingw import dll
 from tests.support.running import assert_refused, outcome, run, run_json
 from tests.support.wheels import real_wheel
-from tests.windows.mingw import dll
 
 
 def everything():

@@ -9,9 +9,9 @@ import cudafit
 from cudafit.files.disk import mapped
 from cudafit.formats.binary import read_binary
 from tests.support.cuobjdump import listed_by_cudafit, listed_by_cuobjdump
+from tests.support.mingw import SITE
 from tests.support.running import outcome
-from tests.windows.mingw import SITE
-from tests.windows.wheels import installed_stack, windows_wheel
+from tests.support.windows_wheels import installed_stack, windows_wheel
 
 pytestmark = pytest.mark.large
 

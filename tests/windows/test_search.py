@@ -2,9 +2,9 @@ import pytest
 
 import cudafit
 from tests.support.making import write_files
+from tests.support.mingw import SITE, dll, package, venv, with_linker
 from tests.support.running import outcome
-from tests.windows.cases import EXTENSION, PLAIN, all_cases, app
-from tests.windows.mingw import SITE, dll, package, venv, with_linker
+from tests.support.windows_cases import EXTENSION, PLAIN, all_cases, app
 
 CASES = all_cases()
 

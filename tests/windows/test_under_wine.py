@@ -11,11 +11,11 @@ import pytest
 from cudafit.model.remedies import Call, SetVariable
 from cudafit.remedies.windows_shells import Cmd
 from tests.support.making import wheel, write_files
+from tests.support.mingw import SITE, dll, venv
 from tests.support.running import run_json
 from tests.support.wheels import real_wheel
-from tests.windows.cases import all_cases, app
-from tests.windows.mingw import SITE, dll, venv
-from tests.windows.wine import Wine, windows
+from tests.support.windows_cases import all_cases, app
+from tests.support.wine import Wine, windows
 
 pytestmark = pytest.mark.wine
 

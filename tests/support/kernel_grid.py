@@ -1,6 +1,6 @@
 """One small kernel, compiled for a grid of targets.
 
-`python -m tests.gpu.grid FOLDER` writes them, for a GPU machine that has no network:
+`python -m tests.support.kernel_grid FOLDER` writes them, for a GPU machine that has no network:
 there, run `CUDAFIT_TEST_KERNELS=FOLDER pytest -m gpu`.
 """
 

@@ -1,4 +1,4 @@
-"""Draws docs/report.svg from a real run on a terminal: `python -m tests.report.picture`."""
+"""Draws docs/report.svg from a real run on a terminal: `python -m tests.support.picture`."""
 
 import io
 import re

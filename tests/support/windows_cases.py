@@ -8,7 +8,7 @@ Python.
 from typing import NamedTuple
 
 from tests.support.making import wheel, write_files
-from tests.windows.mingw import I386, SITE, dll, package, venv, with_machine
+from tests.support.mingw import I386, SITE, dll, package, venv, with_machine
 
 EXTENSION = "app/_core.cp312-win_amd64.pyd"
 PLAIN = "from . import _core\n"

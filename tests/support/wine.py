@@ -13,7 +13,7 @@ from uv import find_uv_bin
 from cudafit.index.conda import solve_conda, virtual_packages
 from tests.support.cache import building
 from tests.support.making import write_files
-from tests.windows.mingw import dll
+from tests.support.mingw import dll
 
 ROOT = Path(__file__).parents[2]
 

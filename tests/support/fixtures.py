@@ -1,4 +1,4 @@
-"""Fixtures that the tests of the cache share."""
+"""Fixtures for calling cudafit from an empty home, against an index on loopback."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from cudafit.cli import main
-from tests.remote.server import Index
+from tests.support.index_server import Index
 
 
 @pytest.fixture(scope="session")

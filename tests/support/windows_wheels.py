@@ -3,8 +3,8 @@
 import zipfile
 
 from tests.support.cache import building
+from tests.support.mingw import SITE, venv
 from tests.support.wheels import real_wheel
-from tests.windows.mingw import SITE, venv
 
 STACK = (
     "onnxruntime-gpu==1.22.0",
