@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from tests.report.test_output import on_terminal
+from tests.check.test_output import on_terminal
 
 COMMAND = 'cudafit check torch==2.8.0 --no-deps --gpu "GTX 1080" --driver 535.183.01'
 
