@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from cudafit.build.lock import read_lock
-from cudafit.build.planning import Wishes, make_plans
+from cudafit.build.planning import BuildOptions, make_plans
 from cudafit.build.recipe import built_in, read_recipe
 from cudafit.build.sdist import unpack
 from cudafit.build.source import identify
@@ -36,7 +36,7 @@ OLD_IMAGE = ["--base-image", "nvidia/cuda:9.1-cudnn7-devel-ubuntu16.04"]
 
 def plan(source, gpus="a100", driver=None, glibc=None, **wishes):
     targets = choose_targets(gpus=gpus.split(), driver=driver, glibc=glibc)
-    return make_plans(str(source), targets, Wishes(**wishes))[0]
+    return make_plans(str(source), targets, BuildOptions(**wishes))[0]
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import json
 
 from cudafit.build import running
 from cudafit.build.lock import BuildLock, write_lock
-from cudafit.build.planning import Wishes, make_plans
+from cudafit.build.planning import BuildOptions, make_plans
 from cudafit.build.storage import store
 from cudafit.host.choose import choose_targets
 
@@ -24,7 +24,7 @@ class Builder:
         self.recipe.write_text(
             f'format = 1\nname = "mine"\n[[releases]]\ncompile = {json.dumps(step)}\n'
         )
-        wishes = Wishes(recipe=str(self.recipe), arguments=arguments)
+        wishes = BuildOptions(recipe=str(self.recipe), arguments=arguments)
         return make_plans(str(source or self.source), self.targets, wishes)
 
     def build(self, step, *arguments, source=None):

@@ -29,7 +29,7 @@ _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 _GLIBC_WITH_GCC_11_RUNTIME = (2, 34)
 
 
-class Wishes(NamedTuple):
+class BuildOptions(NamedTuple):
     """The flags of `cudafit build` that shape the plan."""
 
     cuda: str | None = None
@@ -42,7 +42,7 @@ class Wishes(NamedTuple):
     arguments: Sequence[str] = ()
 
 
-class _Project(NamedTuple):
+class _Buildable(NamedTuple):
     """A source with its recipe, and what that release needs."""
 
     source: Source
@@ -52,19 +52,19 @@ class _Project(NamedTuple):
     torch: Torch | None
 
 
-def make_plans(text: str, targets: Sequence[Target], wishes: Wishes) -> list[BuildPlan]:
+def make_plans(text: str, targets: Sequence[Target], options: BuildOptions) -> list[BuildPlan]:
     """Returns a plan for each CUDA that can build the source named by `text`, the best first."""
     choosing.capabilities(targets)
     if len({target.arch for target in targets}) > 1:
         raise CudafitError("the targets differ in CPU architecture; build for each apart")
     choosing.require_driver_support(targets)
-    asked = _asked_cuda(wishes)
+    asked = _asked_cuda(options)
     # What the GPUs and drivers alone rule out is refused before anything is fetched.
     if asked and "==" not in text:
         choosing.cuda_choices(Needs(), targets, text, asked)
-    project = _inspect_project(text, wishes)
+    project = _inspect_project(text, options)
     what = f"{project.source.name} {project.source.version}".strip()
-    _refuse_unsupported(project, targets, wishes, what)
+    _refuse_unsupported(project, targets, options, what)
     why = ""
     if torch := project.torch:
         if asked and asked[0] != torch.cuda[0]:
@@ -78,35 +78,35 @@ def make_plans(text: str, targets: Sequence[Target], wishes: Wishes) -> list[Bui
         usable = [cuda for cuda in choices if cuda >= FIRST_CUDA_ON_CONDA]
     else:
         usable = choices[:1]
-    return [_plan(project, cuda, targets, wishes, what) for cuda in usable]
+    return [_plan(project, cuda, targets, options, what) for cuda in usable]
 
 
-def _asked_cuda(wishes: Wishes) -> Version:
+def _asked_cuda(options: BuildOptions) -> Version:
     """Returns the CUDA that `--cuda`, `--toolkit` or `--base-image` fixes, or an empty one."""
-    asked = choosing.parse_version_flag("--cuda", wishes.cuda, "12.6") if wishes.cuda else ()
+    asked = choosing.parse_version_flag("--cuda", options.cuda, "12.6") if options.cuda else ()
     found: Version = ()
-    if wishes.toolkit and wishes.base_image:
+    if options.toolkit and options.base_image:
         raise CudafitError("give --toolkit or --base-image, not both")
-    if wishes.toolkit and not (found := nvcc_release(Path(wishes.toolkit))):
-        raise CudafitError(f"--toolkit {wishes.toolkit}: it has no bin/nvcc that runs")
-    if wishes.base_image:
-        if not _IMAGE.fullmatch(wishes.base_image):
-            raise CudafitError(f"--base-image {wishes.base_image!r} is not an image's name")
-        tagged = _CUDA_IN_TAG.search(wishes.base_image)
+    if options.toolkit and not (found := nvcc_release(Path(options.toolkit))):
+        raise CudafitError(f"--toolkit {options.toolkit}: it has no bin/nvcc that runs")
+    if options.base_image:
+        if not _IMAGE.fullmatch(options.base_image):
+            raise CudafitError(f"--base-image {options.base_image!r} is not an image's name")
+        tagged = _CUDA_IN_TAG.search(options.base_image)
         found = parse_version(tagged[1]) if tagged else asked
         if not found:
             raise CudafitError("say with --cuda which toolkit the base image holds")
     if asked and found and asked != found:
         raise CudafitError(
-            f"{wishes.toolkit or wishes.base_image} holds CUDA {dotted(found)}, not {dotted(asked)}"
+            f"{options.toolkit or options.base_image} holds CUDA {dotted(found)}, not {dotted(asked)}"
         )
     return asked or found
 
 
-def _inspect_project(text: str, wishes: Wishes) -> _Project:
+def _inspect_project(text: str, options: BuildOptions) -> _Buildable:
     """Finds the source and its recipe, looking at its files unless its name settles both."""
     source, recipe = sources.identify(text)
-    recipe = named_recipe(wishes.recipe) if wishes.recipe else recipe
+    recipe = named_recipe(options.recipe) if options.recipe else recipe
     libraries: list[str] = []
     cmake = ""
     if not (recipe and recipe.git and source.location == recipe.git):
@@ -126,15 +126,15 @@ def _inspect_project(text: str, wishes: Wishes) -> _Project:
         )
     if needs.cmake and cmake and parse_version(cmake) > parse_version(needs.cmake):
         needs = replace(needs, cmake=cmake)
-    return _Project(source, recipe, needs, libraries, active_torch() if recipe.torch else None)
+    return _Buildable(source, recipe, needs, libraries, active_torch() if recipe.torch else None)
 
 
 def _refuse_unsupported(
-    project: _Project, targets: Sequence[Target], wishes: Wishes, what: str
+    project: _Buildable, targets: Sequence[Target], options: BuildOptions, what: str
 ) -> None:
     """Refuses a feature that the recipe lacks, or a GPU that is too old for the release."""
     offered = project.recipe.features
-    for feature in wishes.features:
+    for feature in options.features:
         if feature.lower() not in offered:
             others = f"; it has {listing(offered)}" if offered else ""
             raise CudafitError(
@@ -148,14 +148,14 @@ def _refuse_unsupported(
 
 
 def _plan(
-    project: _Project, cuda: Version, targets: Sequence[Target], wishes: Wishes, what: str
+    project: _Buildable, cuda: Version, targets: Sequence[Target], options: BuildOptions, what: str
 ) -> BuildPlan:
     """Returns the whole plan for one CUDA, with its toolchain and its script."""
     recipe, needs, torch = project.recipe, project.needs, project.torch
     gpus = choosing.capabilities(targets)
     gcc = choosing.choose_gcc(cuda, needs)
     asked_python = (
-        choosing.parse_version_flag("--python", wishes.python, "3.11") if wishes.python else ()
+        choosing.parse_version_flag("--python", options.python, "3.11") if options.python else ()
     )
     if torch and asked_python not in ((), torch.python):
         raise CudafitError(
@@ -164,7 +164,7 @@ def _plan(
         )
     python = choosing.choose_python(needs, torch.python if torch else asked_python, what)
     cpu, cpu_flags, level = choosing.choose_cpu(targets, gcc)
-    features = [recipe.features[name.lower()] for name in wishes.features]
+    features = [recipe.features[name.lower()] for name in options.features]
     sysroot = dotted(choosing.choose_sysroot(needs, targets)) if gcc >= FIRST_GCC_ON_CONDA else None
     gencode = [f"-gencode=arch=compute_{gpu.number},code={gpu.sm}" for gpu in gpus]
     if recipe.ptx:
@@ -175,9 +175,9 @@ def _plan(
         proven=needs.proven or recipe.proven,
         arch=targets[0].arch,
         cuda=dotted(cuda),
-        cuda_from=_cuda_from(cuda, needs, wishes),
-        toolkit=str(Path(wishes.toolkit).resolve()) if wishes.toolkit else None,
-        base_image=wishes.base_image,
+        cuda_from=_cuda_from(cuda, needs, options),
+        toolkit=str(Path(options.toolkit).resolve()) if options.toolkit else None,
+        base_image=options.base_image,
         cudnn=needs.cudnn,
         nccl=needs.nccl,
         gcc=str(gcc),
@@ -191,8 +191,8 @@ def _plan(
         gencode=tuple(gencode),
         cpu=cpu,
         cpu_flags=tuple(cpu_flags),
-        features=tuple(name.lower() for name in wishes.features),
-        jobs=wishes.jobs or choosing.choose_jobs(recipe.gigabytes_per_job),
+        features=tuple(name.lower() for name in options.features),
+        jobs=options.jobs or choosing.choose_jobs(recipe.gigabytes_per_job),
         gigabytes_per_job=recipe.gigabytes_per_job,
         packages=(),
         env={},
@@ -221,16 +221,16 @@ def _plan(
     return replace(
         plan,
         script=render_script(
-            plan, steps, link_flags, wishes.arguments, recipe.forces_architectures
+            plan, steps, link_flags, options.arguments, recipe.forces_architectures
         ),
     )
 
 
-def _cuda_from(cuda: Version, needs: Needs, wishes: Wishes) -> CudaFrom:
+def _cuda_from(cuda: Version, needs: Needs, options: BuildOptions) -> CudaFrom:
     """Returns where the build gets its CUDA toolkit."""
-    if wishes.toolkit:
+    if options.toolkit:
         return "toolkit"
-    if wishes.base_image:
+    if options.base_image:
         return "base-image"
     if needs.hermetic:
         return "bazel"

@@ -57,7 +57,7 @@ def command(
     only_plan: bool,
     verbose: bool,
     as_json: bool,
-    **wishes: Any,
+    **options: Any,
 ) -> int:
     """Build from source for a GPU and driver, and check the result.
 
@@ -65,7 +65,7 @@ def command(
     cudafit-build.lock of an earlier build. ARGUMENTS go to CMake, pip or Bazel.
     """
     from cudafit.build.lock import read_lock
-    from cudafit.build.planning import Wishes, make_plans
+    from cudafit.build.planning import BuildOptions, make_plans
     from cudafit.model.build import BuildReport
     from cudafit.report.build import build_progress, print_outcome, print_plan
     from cudafit.report.json import print_json
@@ -76,7 +76,7 @@ def command(
         raise CudafitError("cudafit builds for Linux only; on Windows, use it under WSL2")
     pins: tuple[str, ...] = ()
     if source.endswith(".lock"):
-        if machine.given or any(wishes.values()):
+        if machine.given or any(options.values()):
             raise click.UsageError(
                 "a lock settles the whole plan; build from the source to change it"
             )
@@ -84,7 +84,7 @@ def command(
         plans, targets, pins = [lock.plan], list(lock.targets), lock.toolchain
     else:
         targets = machine.targets()
-        plans = make_plans(source, targets, Wishes(**wishes))
+        plans = make_plans(source, targets, BuildOptions(**options))
     if emit:
         print_document(_document(emit, plans[0], pins))
     elif only_plan and as_json:

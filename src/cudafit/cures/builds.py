@@ -174,7 +174,7 @@ def _other_build(
             return (*published, *searches(situation))
     if situation.is_from_log:
         return tuple(searches(situation))
-    if all(file.owner == package.name and whole_library_of(file.name) for file in files):
+    if files and all(file.owner == package.name and whole_library_of(file.name) for file in files):
         return tuple(_nvidia_library(situation, files[0], gpu))
     # Neither its source's limits nor a compiler that it brings change with a rebuild.
     if refusal(package.name, package.version, gpu) or all(f.binary.compiler for f in files):

@@ -170,7 +170,7 @@ def _install_apart(
             aside=Below("HOME", folder),
             by_uv=is_uvs(situation.artifact),
         ),
-        search_first(Below("HOME", f"{folder}/nvidia/{library.pip}/lib")),
+        search_first(Below("HOME", f"{folder}/nvidia/{library.wheel_folder(cuda[0])}/lib")),
     )
 
 

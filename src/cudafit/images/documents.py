@@ -58,13 +58,13 @@ class ImageSettings(Struct, frozen=True, rename="pascal"):
     cmd: list[str] | None = None
 
 
-class _Layers(Struct, frozen=True):
+class _RootFs(Struct, frozen=True):
     diff_ids: list[str] | None = None
 
 
 class Config(ImagePlatform, frozen=True):
     config: ImageSettings | None = None
-    rootfs: _Layers = _Layers()
+    rootfs: _RootFs = _RootFs()
 
     def image(self) -> Image:
         """Returns the configuration as cudafit's own record."""

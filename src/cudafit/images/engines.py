@@ -25,7 +25,7 @@ class NotInEngineError(DamagedError):
     """No engine has the image, or none answers."""
 
 
-class _Layers(Struct, rename="pascal"):
+class _InspectedLayers(Struct, rename="pascal"):
     layers: list[str] | None = None
 
 
@@ -36,7 +36,7 @@ class _Inspected(Struct, rename="pascal"):
     architecture: str = ""
     os: str = ""
     config: ImageSettings | None = None
-    root: _Layers = field(name="RootFS", default_factory=_Layers)
+    root: _InspectedLayers = field(name="RootFS", default_factory=_InspectedLayers)
 
 
 def open_in_engine(name: str, engines: tuple[str, ...] = ENGINES) -> ImageFiles:

@@ -59,7 +59,7 @@ class Download:
 
     def open(self) -> IO[bytes]:
         """Returns a new reader of the file, with a position of its own."""
-        return io.BufferedReader(_Reader(self), 1024)
+        return io.BufferedReader(_DownloadStream(self), 1024)
 
     @property
     def share(self) -> float:
@@ -221,7 +221,7 @@ def _range_of(response: Response) -> tuple[int, int, int]:
     return start, end, size
 
 
-class _Reader(io.RawIOBase):
+class _DownloadStream(io.RawIOBase):
     """A seekable stream over a download."""
 
     def __init__(self, download: Download) -> None:

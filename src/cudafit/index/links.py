@@ -68,7 +68,7 @@ def strongest(hashes: dict[str, str]) -> tuple[str, ...]:
     return ()
 
 
-class _File(Struct, rename="kebab"):
+class _ListedFile(Struct, rename="kebab"):
     filename: str
     url: str
     hashes: dict[str, str] = {}
@@ -79,7 +79,7 @@ class _File(Struct, rename="kebab"):
 
 
 class _Page(Struct):
-    files: list[_File]
+    files: list[_ListedFile]
 
 
 def parse_page(url: str, data: bytes, is_json: bool) -> list[IndexFile]:

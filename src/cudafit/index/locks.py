@@ -22,7 +22,7 @@ from cudafit.model.errors import DamagedError
 from cudafit.model.text import listing
 
 
-class _File(Struct):
+class _LockedFile(Struct):
     name: str = ""
     url: str = ""
     path: str = ""
@@ -34,9 +34,9 @@ class _Package(Struct):
     name: str
     version: str = ""
     marker: str = ""
-    wheels: list[_File] = []
-    sdist: _File | None = None
-    archive: _File | None = None
+    wheels: list[_LockedFile] = []
+    sdist: _LockedFile | None = None
+    archive: _LockedFile | None = None
 
 
 class Pylock(Struct, rename="kebab"):
@@ -123,7 +123,7 @@ def locked_files(
             raise DamagedError(f"{marker[:120]!r} is not a marker") from None
         return platform.holds(parsed, extras=frozenset(lock.taken_extras), dependency_groups=groups)
 
-    def link(file: _File) -> IndexFile:
+    def link(file: _LockedFile) -> IndexFile:
         url = session.logins.learn(as_url(file.url or file.path, base))
         return IndexFile(file.name or file_name(url), url, strongest(file.hashes), file.size)
 

@@ -86,7 +86,7 @@ def read_dockerfile(
     stack.note(source)
     arch = _ARCHES.get(context.arch, context.arch)
     build_arguments = {"TARGETARCH": arch, "TARGETOS": "linux", "TARGETPLATFORM": f"linux/{arch}"}
-    reader = _Reader(source, stack, context, build_arguments | dict(arguments or {}))
+    reader = _DockerfileReader(source, stack, context, build_arguments | dict(arguments or {}))
     for instruction in parse_instructions(source.text):
         reader.take(instruction)
     stage = reader.stages.get(target.lower()) if target else reader.stage
@@ -96,7 +96,7 @@ def read_dockerfile(
     return stage.stack
 
 
-class _Reader:
+class _DockerfileReader:
     """Follows a Dockerfile's instructions, and keeps the state of each stage."""
 
     def __init__(

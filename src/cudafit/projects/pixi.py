@@ -21,7 +21,7 @@ from cudafit.projects.documents import items, mapping, read_yaml, texts
 from cudafit.projects.stack import Conda, Context, DeclaredStack, InstallStep, ProjectFile
 
 
-class _Dependency(Struct):
+class _PixiDependency(Struct):
     version: str = "*"
     build: str = ""
     channel: str = ""
@@ -33,8 +33,8 @@ class _Dependency(Struct):
 
 
 class _Feature(Struct, rename="kebab"):
-    dependencies: dict[str, str | _Dependency] = {}
-    pypi_dependencies: dict[str, str | _Dependency] = {}
+    dependencies: dict[str, str | _PixiDependency] = {}
+    pypi_dependencies: dict[str, str | _PixiDependency] = {}
     pypi_options: dict[str, Any] = {}
     system_requirements: dict[str, Any] = {}
     channels: list[Any] = []
@@ -96,10 +96,10 @@ def _add_features(
     stack.add(step)
 
 
-def _merged(tables: Iterable[dict[str, str | _Dependency]]) -> dict[str, _Dependency]:
+def _merged(tables: Iterable[dict[str, str | _PixiDependency]]) -> dict[str, _PixiDependency]:
     """Returns the dependencies of several tables, of which a later one wins."""
     return {
-        name: _Dependency(given) if isinstance(given, str) else given
+        name: _PixiDependency(given) if isinstance(given, str) else given
         for table in tables
         for name, given in table.items()
     }
@@ -109,7 +109,7 @@ def _line_of_key(source: ProjectFile, name: str) -> Line:
     return source.line(name, pattern=rf"""^["']?{re.escape(name)}["']? *=""")
 
 
-def _add_wheel(source: ProjectFile, name: str, given: _Dependency, step: InstallStep) -> None:
+def _add_wheel(source: ProjectFile, name: str, given: _PixiDependency, step: InstallStep) -> None:
     """Adds an entry of `pypi-dependencies` to the step."""
     if given.path in (".", "./"):
         return  # the project itself, whose own tables are read as well

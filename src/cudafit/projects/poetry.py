@@ -18,7 +18,7 @@ from cudafit.model.versions import leading_version
 from cudafit.projects.stack import Context, DeclaredStack, ExtrasAndGroups, InstallStep, ProjectFile
 
 
-class _Dependency(Struct):
+class _PoetryDependency(Struct):
     version: str = "*"
     extras: list[str] = []
     optional: bool = False
@@ -32,7 +32,7 @@ class _Dependency(Struct):
     path: str = ""
 
 
-_Dependencies = dict[str, str | _Dependency | list[_Dependency]]
+_Dependencies = dict[str, str | _PoetryDependency | list[_PoetryDependency]]
 
 
 class _Index(Struct):
@@ -160,17 +160,17 @@ def read_pipfile(source: ProjectFile, stack: DeclaredStack, context: Context) ->
     stack.add(step)
 
 
-def _as_list(given: str | _Dependency | list[_Dependency]) -> list[_Dependency]:
+def _as_list(given: str | _PoetryDependency | list[_PoetryDependency]) -> list[_PoetryDependency]:
     """Returns a dependency's entries, whether it is a constraint, a table or a list of tables."""
     if isinstance(given, str):
-        return [_Dependency(given)]
+        return [_PoetryDependency(given)]
     return given if isinstance(given, list) else [given]
 
 
 def _add_dependency(
     source: ProjectFile,
     name: str,
-    given: _Dependency,
+    given: _PoetryDependency,
     index: str | None,
     wanted: InstallRequest,
     is_new: bool = True,
@@ -196,7 +196,7 @@ def _may_be_linux(marker: str) -> bool:
     return not re.search(r"""== *["'](darwin|win32|windows)|!= *["']linux""", marker, re.I)
 
 
-def _marker(source: ProjectFile, given: _Dependency) -> str:
+def _marker(source: ProjectFile, given: _PoetryDependency) -> str:
     """Returns a dependency's `python`, `platform` and `markers` as one PEP 508 marker."""
     parts = []
     pythons = list(map(_python_marker, _alternatives(source, given.python)))
@@ -218,7 +218,7 @@ def _python_marker(specifier: str) -> str:
     return " and ".join(clauses)
 
 
-def _requirement(source: ProjectFile, name: str, given: _Dependency) -> Requirement:
+def _requirement(source: ProjectFile, name: str, given: _PoetryDependency) -> Requirement:
     """Returns a dependency as a PEP 508 requirement."""
     extras = f"[{','.join(given.extras)}]" if given.extras else ""
     url = f"git+{given.git}" if given.git else given.url
@@ -256,7 +256,7 @@ def read_poetry_lock(
         if isinstance(own, dict):  # one for each group
             own = " or ".join(f"({one})" for one in own.values())
         own = _with_extras_settled(own, context.choice) or markers[name]
-        given = _Dependency(package.version, markers=own)
+        given = _PoetryDependency(package.version, markers=own)
         if origin.type == "git":
             given.git = origin.url
         elif origin.type == "url":

@@ -27,7 +27,7 @@ _SCRIPT = re.compile(r"^# /// script\s*$\n((?:#(?: .*)?\r?\n)+?)# ///\s*$", re.M
 _MAX_MEMBERS = 200
 
 
-class _Project(Struct, rename="kebab"):
+class _ProjectTable(Struct, rename="kebab"):
     name: str = ""
     requires_python: str = ""
     dependencies: list[str] = []
@@ -54,7 +54,7 @@ class _Uv(Struct, rename="kebab"):
 
 
 class Pyproject(Struct, rename="kebab"):
-    project: _Project = field(default_factory=_Project)
+    project: _ProjectTable = field(default_factory=_ProjectTable)
     dependency_groups: dict[str, list[str | dict[str, str]]] = {}
     tool: dict[str, dict[str, Any]] = {}
 
@@ -77,11 +77,13 @@ def _read(source: ProjectFile, file: Pyproject, stack: DeclaredStack, context: C
     step = InstallStep(is_uv="uv" in file.tool)
     step.wanted.settings = uv_settings(file.tool.get("uv", {}), source.path)
     stack.requires_python = file.project.requires_python or stack.requires_python
-    _Reader(stack, step.wanted, context).add_project(source, file, context.choice, is_top=True)
+    _PyprojectReader(stack, step.wanted, context).add_project(
+        source, file, context.choice, is_top=True
+    )
     stack.add(step)
 
 
-class _Reader:
+class _PyprojectReader:
     """Follows a project to the folders and workspace members that it depends on."""
 
     def __init__(self, stack: DeclaredStack, wanted: InstallRequest, context: Context) -> None:
