@@ -98,7 +98,8 @@ def _asked_cuda(options: BuildOptions) -> Version:
             raise CudafitError("say with --cuda which toolkit the base image holds")
     if asked and found and asked != found:
         raise CudafitError(
-            f"{options.toolkit or options.base_image} holds CUDA {dotted(found)}, not {dotted(asked)}"
+            f"{options.toolkit or options.base_image} holds CUDA {dotted(found)}, "
+            f"not {dotted(asked)}"
         )
     return asked or found
 
