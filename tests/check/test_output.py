@@ -90,8 +90,9 @@ def on_terminal(*args, errors=None, **env):
     command = [sys.executable, *map(str, args)]
     variables = {**os.environ, "TERM": "xterm", "NO_COLOR": "", **env}
     done = subprocess.run(command, stdout=follower, stderr=errors or follower, env=variables)
+    os.close(follower)  # or a program that printed nothing would leave the read waiting
     output = os.read(leader, 1 << 16).decode()
-    os.close(leader), os.close(follower)
+    os.close(leader)
     assert done.returncode in (0, 1), output
     return output
 
@@ -106,7 +107,7 @@ def test_colour_only_on_a_terminal_and_never_from_a_files_name(hostile):
 
 
 def test_a_long_read_shows_a_bar_on_standard_error(hostile):
-    script = "import os; from cudafit.report import progress; progress._PATIENCE = -1; "
+    script = "import os; from cudafit.report import progress; progress._TERMINAL_DELAY = -1; "
     script += "os.dup2(os.open(os.devnull, os.O_WRONLY), 1); from cudafit.cli import main; main()"
     assert "Reading p-1.0" in on_terminal("-c", script, "inspect", hostile, "--json")
 

@@ -127,8 +127,8 @@ def test_a_result_that_breaks_the_promise_is_taken_back(mismatched, monkeypatch)
     from cudafit.host.choose import choose_targets
     from cudafit.inputs.options import IndexOptions
 
-    def spoiling(evaluator, change, folder, lay_out=command.lay_out):
-        lay_out(evaluator, change, folder)
+    def spoiling(plan, folder, lay_out=command.lay_out):
+        lay_out(plan, folder)
         (module := next(folder.rglob("_C.so"))).unlink()
         shutil.copy(mismatched.site / "vision/_C.so", module)
 

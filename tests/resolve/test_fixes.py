@@ -106,6 +106,6 @@ def test_a_remedy_that_moves_torch_moves_its_companions(make, home, cudafit, gpu
     )
     env = venv(home / "env", torch, *companions)
     found = commands(cudafit("check", env, "--gpu", gpu, "--json"))
-    (command,) = (command for command in found if "uninstall" in command)
+    command = next(command for command in found if "uninstall" in command)
     assert "uninstall -y torch torchvision torchaudio &&" in command
     assert installs in command

@@ -194,7 +194,11 @@ class WheelBackend:
         }
         next_step(f"Solving for {listing(r.name for r in wants)}")
         solver = _StepSolver(self, now, wants, moving, replacing, limits, pages)
-        step = solver.solve(free) or solver.solve(free | helpers)
+        # Learning a package's origin first keeps uv from asking another index for its name.
+        helpers -= {want.name for want in wants if not self.may_move(want.name)}
+        step = solver.solve(free)
+        if step is None:
+            step = solver.solve(free | helpers)
         return step and self._without_rivals(now, step)
 
     def _without_rivals(self, now: ChangedSite, step: Change) -> Change | None:
