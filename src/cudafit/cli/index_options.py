@@ -67,7 +67,7 @@ def solving_flags(command: Callback) -> Callback:
     @wraps(command)
     def gathered(*args: Any, **kwargs: Any) -> int:
         from cudafit.catalogue.borrowing import borrowings
-        from cudafit.files import cache
+        from cudafit.files import cache, read_ahead
         from cudafit.inputs.classify import ListFile
         from cudafit.inputs.options import IndexOptions
 
@@ -81,6 +81,7 @@ def solving_flags(command: Callback) -> Callback:
             groups=kwargs.pop("groups"),
             trusted=kwargs.pop("trusted"),
         )
+        read_ahead.may_fork.set(True)
         caching = cache.switched_off() if kwargs.pop("no_cache") else nullcontext()
         with caching, borrowings() as borrowed:
             status = command(*args, index_options=index_options, **kwargs)

@@ -10,6 +10,7 @@ from posixpath import basename
 
 from cudafit.files import cache
 from cudafit.files.progress import reading
+from cudafit.files.read_ahead import reading_ahead
 from cudafit.files.stamps import consulted_kind, note_read
 from cudafit.files.tree import MAX_TEXT, FileKind, Tree
 from cudafit.formats.binary import SNIFF_SIZE, foreign_binary, looks_binary, read_binary
@@ -17,6 +18,8 @@ from cudafit.formats.window import Buffer
 from cudafit.model.binary import Binary, CodeGroup
 from cudafit.model.errors import CudafitError
 from cudafit.model.paths import shown_path, tree_path
+
+_WORTH_A_CHILD = 512 << 20
 
 
 @contextmanager
@@ -85,7 +88,10 @@ class DiskTree(Tree):
     def binaries(self, paths: Collection[str]) -> dict[str, Binary]:
         unread = [path for path in paths if path not in self._binaries]
         sizes = {path: size for path in unread if (size := self._sniff(path)) is not None}
-        with reading("Reading binaries", sum(sizes.values())) as advance:
+        total = sum(sizes.values())
+        # The child starts from the other end, and the two meet where the work is halved.
+        ahead = list(sizes)[:0:-1] if total > _WORTH_A_CHILD and cache.is_on() else []
+        with reading_ahead(self._read, ahead), reading("Reading binaries", total) as advance:
             for path, size in sizes.items():
                 self._binaries[path] = self._read(path)
                 advance(size)
@@ -140,8 +146,10 @@ class DiskTree(Tree):
         return None
 
     def _read(self, path: str) -> Binary:
-        """Reads a binary whole, and keeps the reading in the cache."""
+        """Returns a binary's reading from the cache, or else reads it whole and keeps that."""
         key = self._key(path)
+        if key and (kept := cache.get("binary", key, Binary)):
+            return kept
         try:
             with self.contents(path) as buffer:
                 binary = read_binary(basename(path), buffer)

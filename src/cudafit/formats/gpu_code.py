@@ -102,11 +102,17 @@ def _summary(data: Window, entries: tuple[FatbinEntry, ...], fatbins: list[Fatbi
     payloads = sorted(map(_representative, fatbins), key=unpacked_size)
     with_kernels: list[Payload] = []
     sample: list[str] = []
+    # A large library has thousands of entries without kernels, and most are the same bytes.
+    empty: set[bytes] = set()
     for position, payload in enumerate(payloads):
+        stored = data.buffer[payload.offset : payload.offset + min(payload.size, _SMALL)]
+        if payload.size < _SMALL and stored in empty:
+            continue
         names = _kernels_of(data, payload, SAMPLE_SIZE, _CHEAP)
         if names == [] and (size := unpacked_size(payload)) > _CHEAP:
             names = _kernels_of(data, payload, SAMPLE_SIZE) if size < _SURELY_CODE else None
         if names == []:
+            empty.add(stored)
             continue
         sample = names or sample
         if unpacked_size(payload) > _SMALL:
