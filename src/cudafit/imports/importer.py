@@ -72,6 +72,7 @@ class Importer:
         self._finder = Finder(site)
         self._is_path_known = True
         self._running: list[str] = []
+        self._listed_names: dict[str, frozenset[str] | None] = {}
         self._packages = {p.name: p for p in site.packages if p.kind == "python"}
         self._unbuilt = {package.name for package in site.unbuilt}
         self.library = StandardLibrary(site)
@@ -374,13 +375,17 @@ class Importer:
 
     def _is_listed(self, module: Module, name: str) -> bool:
         """Whether a package that lists its names may have this one."""
-        paths = (join(module.folders[0], file) for file in self._name_list_files(module))
-        texts = [self._site.tree.text(path) for path in paths]
-        if None in texts or _is_dunder(name) or name.startswith("_"):
+        if module.name not in self._listed_names:
+            paths = (join(module.folders[0], file) for file in self._name_list_files(module))
+            texts = [self._site.tree.text(path) for path in paths]
+            words = (source_of(text).words for text in texts if text)
+            self._listed_names[module.name] = None if None in texts else frozenset().union(*words)
+        listed = self._listed_names[module.name]
+        if listed is None or name in listed or name.startswith("_"):
             return True
-        if any(fnmatchcase(name, p) for row in self._rows_of(module) for p in row.unlisted_names):
-            return True
-        return any(source_of(text).mentions(name) for text in texts if text)
+        return any(
+            fnmatchcase(name, p) for row in self._rows_of(module) for p in row.unlisted_names
+        )
 
     def _version_by_metadata(self, module: Module) -> Value:
         """Returns the version of a top-level module's distribution, or UNKNOWN."""

@@ -73,6 +73,11 @@ class ModuleSource:
                 self._parsed[line] = outer[0].body
         return self._parsed[line]
 
+    @cached_property
+    def words(self) -> frozenset[str]:
+        """Every whole word in the text."""
+        return frozenset(re.findall(r"\w+", self.text))
+
     def mentions(self, word: str) -> bool:
         """Whether the text has this whole word anywhere."""
         return word in self.text and bool(re.search(rf"\b{re.escape(word)}\b", self.text))
