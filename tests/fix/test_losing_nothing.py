@@ -136,6 +136,7 @@ class Mixer:
 
     def __init__(self, env, seed):
         self.env, self.random, self.edits = env, random.Random(seed), set()
+        self.is_doubled_by_pip = False
 
     def edit(self):
         if (path := self.env.site / SETTINGS).exists():
@@ -151,6 +152,11 @@ class Mixer:
         version = self.random.choice(["1.0", "1.0", "2.0"])
         flag = "--ignore-installed" if self.is_stopped else "--force-reinstall"
         assert self.env.pip("install", flag, "--no-deps", f"vision=={version}").returncode == 0
+        # --ignore-installed leaves the metadata of the release that it writes over.
+        self.is_doubled_by_pip = self.releases() > 1
+
+    def releases(self):
+        return len(list(self.env.site.glob("vision-*.dist-info")))
 
     def fix(self):
         before = None if self.is_stopped else self.complaints()
@@ -178,7 +184,7 @@ class Mixer:
     def assert_whole(self):
         assert not self.is_stopped
         assert self.env.runs_script("vision")
-        assert len(list(self.env.site.glob("vision-*.dist-info"))) == 1
+        assert self.releases() == 1 or (self.is_doubled_by_pip and self.releases() == 2)
         # An undo brings back the first fault, and no other.
         assert all(line.startswith("vision 1.0 ") for line in self.complaints())
 
