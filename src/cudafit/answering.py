@@ -13,6 +13,7 @@ from cudafit.inputs.locked import locked_identity
 from cudafit.inputs.options import IndexOptions
 from cudafit.model.findings import Report
 from cudafit.model.target import Target
+from cudafit.packages.suffixes import PACKAGES
 
 # A shell changes these from one command to the next. Any other variable may matter.
 _VOLATILE = ("_", "OLDPWD", "SHLVL", "COLUMNS", "LINES")
@@ -69,7 +70,7 @@ def _is_plain_environment(name: Name) -> bool:
     if isinstance(name, ListFile) or not holds_any(name, _MARKS_AN_ENVIRONMENT):
         return False
     with suppress(OSError):
-        loose = (file.lower().endswith((".whl", ".conda", ".deb")) for file in os.listdir(name))
+        loose = (file.lower().endswith(PACKAGES) for file in os.listdir(name))
         return not (holds_any(name, _MARKS_AN_IMAGE) or any(loose))
     return False
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from cudafit.build.recipe import Needs
 from cudafit.facts.cuda import (
     FIRST_CUDA_ON_CONDA,
+    OLDEST_SYSROOT,
+    SYSROOTS,
     compiles_for,
     driver_floor,
     first_branch,
@@ -28,7 +30,6 @@ FIRST_GCC_ON_CONDA = 7
 
 # Its C++ runtime is on every system since 2022, and it has the C++20 that torch needs.
 _USUAL_GCC = 11
-_SYSROOTS = ((2, 17), (2, 28))
 _AVX512 = ("avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl")
 
 
@@ -171,16 +172,16 @@ def choose_sysroot(needs: Needs, targets: Sequence[Target]) -> Version:
     A target that names no glibc gets 2.17, which leaves nobody out.
     """
     limits = [
-        parse_version(target.glibc)[:2] if target.glibc else _SYSROOTS[0] for target in targets
+        parse_version(target.glibc)[:2] if target.glibc else OLDEST_SYSROOT for target in targets
     ]
     if needs.glibc:
         limits.append(parse_version(needs.glibc))
     limit = min(limits)
-    if limit < _SYSROOTS[0]:
+    if limit < OLDEST_SYSROOT:
         raise CudafitError(
             f"glibc {dotted(limit)} is too old to build for; the nearest is --glibc 2.17"
         )
-    return max(sysroot for sysroot in _SYSROOTS if sysroot <= limit)
+    return max(sysroot for sysroot in SYSROOTS if sysroot <= limit)
 
 
 def choose_cpu(targets: Sequence[Target], gcc: int) -> tuple[str | None, list[str], int]:

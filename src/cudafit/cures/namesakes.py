@@ -1,12 +1,11 @@
 """Remedies that would fetch an installed package by its name, which a stranger may have taken."""
 
-import re
-
 from msgspec.structs import replace
 
 from cudafit.facts.project import projects_of
 from cudafit.model.artifact import Artifact
 from cudafit.model.remedies import Action, Call, Install, Rebuild, Remedy
+from cudafit.model.text import requirement_name
 
 
 def fetches_by_name(remedy: Remedy, name: str) -> bool:
@@ -37,4 +36,4 @@ def _names_asked(action: Action) -> list[str]:
             requirements = tuple(words)
         case _:
             requirements = ()
-    return [re.split(r"[^\w.-]", requirement)[0] for requirement in requirements]
+    return [requirement_name(requirement) for requirement in requirements]

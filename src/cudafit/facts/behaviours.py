@@ -25,6 +25,11 @@ def behaviours_of(name: str, version: str) -> list[Behaviour]:
     ]
 
 
+def generates_kernels(name: str, version: str) -> bool:
+    """Whether the package is known to generate kernels as it runs."""
+    return any(row.generates for row in behaviours_of(name, version))
+
+
 def refusal(name: str, version: str, gpu: Capability) -> Behaviour | None:
     """Returns the row by which the whole package refuses this GPU."""
     rows = behaviours_of(name, version)

@@ -16,8 +16,9 @@ _CapabilityText = Annotated[str, Meta(pattern=r"^[0-9]{1,2}\.[0-9]$")]
 _Driver = Annotated[str, Meta(pattern=r"^[0-9]{3,4}(\.[0-9]{1,3}){0,2}$")]
 
 FIRST_CUDA_ON_CONDA = (12, 0)
-OLDEST_SYSROOT = (2, 17)
-"""The oldest glibc that conda-forge's compilers can link against."""
+SYSROOTS = ((2, 17), (2, 28))
+"""The glibc versions that a build links against. The first is the oldest that conda-forge has."""
+OLDEST_SYSROOT = SYSROOTS[0]
 
 
 class Toolkit(Struct, frozen=True, forbid_unknown_fields=True):

@@ -6,6 +6,7 @@ from functools import cache
 from cudafit.facts.project import comes_with_frameworks, matches_any, projects
 from cudafit.facts.project_records import Build, Family, Framework
 from cudafit.model.binary import Binary
+from cudafit.model.text import requirement_name
 
 
 @cache
@@ -30,7 +31,7 @@ def framework_of(package: str) -> str | None:
 def family_of(package: str) -> str | None:
     """Returns the name of the family that asking for this package means, or one variant of it."""
     for name, family in families().items():
-        own = (re.split(r"[^\w.-]", row.requirement)[0] for row in family.variants.values())
+        own = (requirement_name(row.requirement) for row in family.variants.values())
         if package in (*family.names, *own):
             return name
     return None

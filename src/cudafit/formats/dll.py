@@ -18,7 +18,6 @@ _OPENED = re.compile(rb"cu(?:blas|dnn|fft|rand|solver|sparse)64_[0-9]{1,3}\.dll\
 _OTHER_VENDORS = {"amdhip64": "AMD", "hipblas": "AMD", "libhipblas": "AMD", "sycl": "Intel"}
 # From CUDA 13 on, what is linked in only passes each call to a runtime that the driver brings.
 _DRIVERS_RUNTIME = b"nvcudart_hybrid64.dll\0"
-_NONZERO = re.compile(rb"[^\0]")
 
 
 def read_dll(name: str, data: Window) -> Binary:
@@ -77,7 +76,7 @@ def loadable_fatbins(file: Pe, search: bool) -> list[Iterable[fatbin.Fatbin]]:
     With `search`, the data sections are searched too.
     """
     sections = file.sections(".nv_fatbin")
-    if any(s.size and not _NONZERO.search(s.buffer, s.start, s.start + s.size) for s in sections):
+    if any(section.size and section.is_blank() for section in sections):
         raise DamagedError("corrupt: there are zeros in place of its GPU code")
     # A program that uses the driver API keeps fatbins as ordinary data.
     data = file.sections(".rdata", ".data") if search else ()

@@ -6,7 +6,6 @@ from cudafit.formats import ar, elf, fatbin
 from cudafit.formats.window import Window
 from cudafit.model.errors import DamagedError
 
-_NONZERO = re.compile(rb"[^\0]")
 _CONTROL = re.compile(rb"[\x01-\x1f]")
 _OBJECT_NAME = re.compile(r".*\.o|/[0-9]+")
 _NOT_CODE = re.compile(rb'//[^\r\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"', re.DOTALL)
@@ -55,10 +54,10 @@ def require_whole_elf(data: Window) -> None:
         raise DamagedError("corrupt: the names in its GPU code are garbled")
     if not file.machine:
         raise _zeroed("the ELF header")
-    if any(section.size and _is_blank(section) for section in file.sections(".nv_fatbin")):
+    if any(section.size and section.is_blank() for section in file.sections(".nv_fatbin")):
         raise _zeroed("its GPU code")
     dynamic = file.segment(elf.PT_DYNAMIC)
-    if dynamic and file.machine != elf.EM_CUDA and _is_blank(dynamic):
+    if dynamic and file.machine != elf.EM_CUDA and dynamic.is_blank():
         raise _zeroed("the dynamic section")
 
 
@@ -83,10 +82,6 @@ def _require_last_entry(data: Window) -> None:
         require_whole_ptx(plain)
     elif plain:
         require_whole_elf(plain)
-
-
-def _is_blank(data: Window) -> bool:
-    return not _NONZERO.search(data.buffer, data.start, data.start + data.size)
 
 
 def _zeroed(what: str) -> DamagedError:

@@ -1,12 +1,15 @@
 """A bounded view of a file's bytes, through which every parser reads."""
 
 import mmap
+import re
 import struct
 from typing import Any
 
 from cudafit.model.errors import DamagedError
 
 Buffer = bytes | mmap.mmap
+
+_NONZERO = re.compile(rb"[^\0]")
 
 
 class Window:
@@ -49,6 +52,10 @@ class Window:
     def rfind(self, needle: bytes) -> int:
         found = self.buffer.rfind(needle, self.start, self.start + self.size)
         return found - self.start if found >= 0 else -1
+
+    def is_blank(self) -> bool:
+        """Whether it holds nothing but zeros."""
+        return not _NONZERO.search(self.buffer, self.start, self.start + self.size)
 
     def string(self, offset: int, longest: int = 1 << 16) -> str:
         """Returns the NUL-terminated text at this offset."""

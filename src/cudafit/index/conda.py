@@ -13,6 +13,7 @@ from cudafit.index.links import IndexFile, strongest
 from cudafit.index.platform import Platform
 from cudafit.index.urls import redacted
 from cudafit.model.errors import CudafitError
+from cudafit.model.text import requirement_name
 from cudafit.model.versions import Version, dotted
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class CondaFile(NamedTuple):
 
     @property
     def requires(self) -> list[str]:
-        return [re.split(r"[^\w.-]", line)[0] for line in self.depends]
+        return [requirement_name(line) for line in self.depends]
 
 
 class UnsolvableError(CudafitError):

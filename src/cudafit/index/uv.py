@@ -30,6 +30,7 @@ from cudafit.index.urls import (
     redacted,
 )
 from cudafit.model.errors import CudafitError
+from cudafit.model.text import requirement_name, without_middle
 from cudafit.model.versions import dotted
 
 _ALWAYS = ("--no-progress", "--color=never", "--no-python-downloads")
@@ -54,10 +55,7 @@ class UvError(CudafitError):
         lines = (line for line in output.splitlines() if not line.startswith("warning:"))
         text = " ".join(" ".join(lines).replace("error: ", "").replace("cause: ", "; ").split())
         text = re.sub(r"\b([23]\.[0-9]+)\.99\b", r"\1", redacted(text).replace(" ;", ":"))
-        message, half = text or "uv failed", _MAX_MESSAGE // 2
-        if len(text) > _MAX_MESSAGE:
-            message = f"{text[:half]} ... {text[-half:]}"
-        super().__init__(message)
+        super().__init__(without_middle(text, _MAX_MESSAGE) or "uv failed")
         self.without_wheels = {a or b for a, b in _LACKS_WHEELS.findall(text)}
         """The projects of which a release was passed over for having only source."""
 
@@ -107,7 +105,7 @@ def compile_pins(
     arguments += _access_flags(settings)
     with scratch_folder() as folder:
         requirements = _parsed(requirements, _logins_of(settings))
-        asked = {re.split(r"[^\w.-]", line)[0] for line in requirements if "@" not in line}
+        asked = {requirement_name(line) for line in requirements if "@" not in line}
         own_indexes = reversed(_with_logins(settings).own_indexes)
         if own := {name: url for name, url in own_indexes if name in asked}:
             arguments.append(_with_sources(own, folder))

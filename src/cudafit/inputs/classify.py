@@ -13,7 +13,7 @@ from typing import Literal
 
 from cudafit.images.names import split_transport
 from cudafit.model.errors import CudafitError
-from cudafit.model.text import normalised
+from cudafit.model.text import normalised, requirement_name
 
 Name = str | os.PathLike[str]
 InputKind = Literal[
@@ -83,7 +83,7 @@ def as_installs(names: Sequence[Name]) -> list[Name]:
     asked = [name for name in dict.fromkeys(names) if classify(name, CHECK) == "requirement"]
     by_package: dict[str, list[str]] = {}
     for text in map(str, asked):
-        package = re.split(r"[^\w.-]", text.strip(), maxsplit=1)[0]
+        package = requirement_name(text.strip())
         by_package.setdefault(normalised(package), []).append(text)
     if len(by_package) < 2:
         return list(names)

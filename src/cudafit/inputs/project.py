@@ -30,6 +30,7 @@ from cudafit.model.image import Image
 from cudafit.model.project import Gap, Project, Uncertainty
 from cudafit.model.text import counted, listing, normalised
 from cudafit.model.versions import Version, dotted, leading_version, parse_version
+from cudafit.packages.claims import forget_losses
 from cudafit.packages.site import Site
 from cudafit.projects.reading import read_project
 from cudafit.projects.stack import Context, DeclaredStack, ExtrasAndGroups
@@ -273,7 +274,7 @@ class _StackOpener:
         for package in site.packages:
             # A catalogued wheel is laid without the files that decide nothing.
             if package.name in change.wheels:
-                package.overwritten = [lost for lost in package.overwritten if lost.by]
+                forget_losses(package)
         site.omits_packages = bool(self._conda)
         return site
 

@@ -1,9 +1,10 @@
 """Cures as data. They become text for one kind of shell only when a report is made."""
 
-import re
 from typing import Literal
 
 from msgspec import Struct
+
+from cudafit.model.text import requirement_name
 
 Manager = Literal["pip", "conda", "apt"]
 InstallMode = Literal[
@@ -50,7 +51,7 @@ class Install(Struct, frozen=True):
     @property
     def names(self) -> list[str]:
         """The packages that the specs are about."""
-        return [re.split(r"[^\w.-]", spec)[0] for spec in self.specs]
+        return [requirement_name(spec) for spec in self.specs]
 
 
 class Remove(Struct, frozen=True):

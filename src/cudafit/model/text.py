@@ -39,6 +39,11 @@ def normalised(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+def requirement_name(requirement: str) -> str:
+    """Returns the package's name, as written, that starts a requirement such as `torch>=2`."""
+    return re.split(r"[^\w.-]", requirement, maxsplit=1)[0]
+
+
 def listing(items: Iterable[str], most: int = 4, last: str = "and") -> str:
     """Returns the items as a phrase: `a, b and c`, or `a, b and 7 more`."""
     names = list(items)
@@ -56,3 +61,9 @@ def shortened(text: str, most: int = 100) -> str:
     """Returns the text without logins, cut to at most `most` characters."""
     text = without_logins(text)  # half of a login could not be told from other text
     return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def without_middle(text: str, most: int) -> str:
+    """Returns the text, or only its start and end if it has more than `most` characters."""
+    half = most // 2
+    return text if len(text) <= most else f"{text[:half]} ... {text[-half:]}"

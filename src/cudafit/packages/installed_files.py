@@ -12,7 +12,9 @@ from cudafit.packages.site import Site
 from cudafit.packages.windows_python import is_embedded
 
 
-class _CondaFileList(msgspec.Struct):
+class CondaFileList(msgspec.Struct):
+    """The files that a record in conda-meta lists."""
+
     files: list[str] = []
 
 
@@ -68,7 +70,7 @@ class InstalledFiles:
         for file in self._tree.names(join(self.prefix, "conda-meta")):
             if file.endswith(".json") and file.rsplit("-", 2)[0].lower() in names:
                 path = join(self.prefix, "conda-meta", file)
-                record = msgspec.json.decode(self._tree.text(path) or "", type=_CondaFileList)
+                record = msgspec.json.decode(self._tree.text(path) or "", type=CondaFileList)
                 paths |= {path, *(join(self.prefix, f.replace("\\", "/")) for f in record.files)}
         for package in self._site.packages:
             if paths and package.kind == "python" and not package.conda:

@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 from cudafit.formats.binary import SNIFF_SIZE, looks_binary, may_be_binary
 from cudafit.model.errors import CudafitError
-
-PACKAGES = (".whl", ".deb", ".conda")
+from cudafit.packages.suffixes import PACKAGES
 
 _ARCHIVE = re.compile(r"\.(zip|tgz|tar(\.(gz|bz2|xz|zst))?)$", re.IGNORECASE)
 # Packages that lie in these are stored there, and are not what the folder stands for.

@@ -6,7 +6,7 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-from cudafit.model.text import normalised
+from cudafit.model.text import normalised, requirement_name
 from cudafit.packages.declared import allows
 from cudafit.projects.formats import Format
 from cudafit.projects.stack import DeclaredStack, ProjectFile
@@ -99,5 +99,5 @@ def _unmet_by_conda(locked: DeclaredStack, declared: DeclaredStack) -> Iterator[
 
 def _name_in(line: str, as_conda: bool = False) -> str:
     """Returns the package's name at the start of a requirement or a conda spec."""
-    name = re.split(r"[^\w.-]", line.strip())[0]
+    name = requirement_name(line.strip())
     return name.lower() if as_conda else normalised(name)

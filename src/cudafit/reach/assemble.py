@@ -8,7 +8,7 @@ from posixpath import dirname
 from msgspec.structs import replace
 
 from cudafit.facts.advisories import advisories
-from cudafit.facts.behaviours import behaviours_of
+from cudafit.facts.behaviours import generates_kernels
 from cudafit.facts.frameworks import framework_of, frameworks
 from cudafit.facts.libraries import touches_gpu
 from cudafit.facts.project import is_nvidia_library
@@ -324,5 +324,5 @@ def _unbuilt(contents: Distribution) -> Package:
         gpu_role="essential",
     )
     # One that compiles as it runs builds no kernels when it is installed.
-    is_built = not any(row.generates for row in behaviours_of(package.name, package.version))
+    is_built = not generates_kernels(package.name, package.version)
     return replace(package, files=(unread,)) if contents.problem and is_built else package

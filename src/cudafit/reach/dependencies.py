@@ -3,7 +3,7 @@
 from functools import cached_property
 from posixpath import join
 
-from cudafit.facts.behaviours import behaviours_of
+from cudafit.facts.behaviours import behaviours_of, generates_kernels
 from cudafit.facts.libraries import touches_gpu
 from cudafit.facts.project import is_nvidia_library
 from cudafit.packages.site import Distribution, Site
@@ -100,8 +100,8 @@ def _bears_on_gpu(package: Distribution) -> bool:
 
 def _uses_gpu(package: Distribution) -> bool:
     """Whether the package generates kernels, or has a binary that touches the GPU."""
-    rows = behaviours_of(package.name, package.version)
-    return any(row.generates for row in rows) or any(map(touches_gpu, package.binaries.values()))
+    generates = generates_kernels(package.name, package.version)
+    return generates or any(map(touches_gpu, package.binaries.values()))
 
 
 def _has_gpu_builds(package: Distribution) -> bool:

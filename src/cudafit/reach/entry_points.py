@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from posixpath import basename
 from typing import NamedTuple
 
-from cudafit.facts.behaviours import behaviours_of
+from cudafit.facts.behaviours import behaviours_of, generates_kernels
 from cudafit.facts.frameworks import framework_of
 from cudafit.facts.libraries import comes_with_driver, library_of, touches_gpu
 from cudafit.facts.project_records import Framework, KernelChoice
@@ -241,9 +241,7 @@ class EntryPoints:
     @property
     def _generates(self) -> bool:
         """Whether the package is known to generate kernels as it runs."""
-        return any(
-            row.generates for row in behaviours_of(self._package.name, self._package.version)
-        )
+        return generates_kernels(self._package.name, self._package.version)
 
     def _roots(self) -> list[str]:
         """Returns the programs, extensions, and libraries that no other file here links.

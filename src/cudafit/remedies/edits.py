@@ -14,6 +14,7 @@ from cudafit.model.artifact import Artifact
 from cudafit.model.faults import Fault
 from cudafit.model.project import Line, Project
 from cudafit.model.remedies import Install, Remedy, Remove, Rewrite
+from cudafit.model.text import requirement_name
 
 _BUILD_INDEX = re.compile(r"""[a-z]+://[^\s"']+/(?:cu[0-9]{2,3}|cpu|rocm[0-9.]+)(?=[/\s"']|$)""")
 _LOCKS = (".lock", "lock.yml", "lock.yaml")
@@ -66,7 +67,7 @@ class _Editor:
         """Edits the lines for an install. Returns False if the project would have no solution."""
         if install.manager == "conda":
             for spec in install.specs:
-                self._put(re.split(r"[^\w.-]", spec)[0], spec)
+                self._put(requirement_name(spec), spec)
             return True
         first, *others = map(Requirement, install.specs)
         is_framework = any(first.name in family.names for family in families().values())

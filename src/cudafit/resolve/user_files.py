@@ -9,6 +9,8 @@ from pathlib import Path
 
 import msgspec
 
+from cudafit.packages.installed_files import CondaFileList
+
 # What venv, virtualenv, uv and conda make without recording it.
 _UNRECORDED = re.compile(
     r"pyvenv\.cfg|CACHEDIR\.TAG|\.lock|lib64|conda-meta/(history|[^/]+\.json)"
@@ -17,10 +19,6 @@ _UNRECORDED = re.compile(
 )
 _SITE = re.compile(r"(lib(64)?/(python|pypy)[^/]*|Lib)/site-packages")
 _FRAME = re.compile(r"(bin|etc|[iI]nclude|[lL]ib|lib64|share|Scripts|conda-meta)(/|$)")
-
-
-class _CondaRecord(msgspec.Struct):
-    files: list[str] = []
 
 
 def users_files(folder: Path) -> Iterator[str]:
@@ -52,7 +50,7 @@ def _recorded(folder: Path) -> Iterator[str]:
     """Yields the files that conda recorded, and those of wheels that lie outside site-packages."""
     for record in folder.glob("conda-meta/*.json"):
         with suppress(msgspec.DecodeError):
-            yield from msgspec.json.decode(record.read_bytes(), type=_CondaRecord).files
+            yield from msgspec.json.decode(record.read_bytes(), type=CondaFileList).files
     for sites in ("lib*/*/site-packages", "Lib/site-packages"):
         for record in folder.glob(f"{sites}/*.dist-info/RECORD"):
             site = record.parent.parent.relative_to(folder)

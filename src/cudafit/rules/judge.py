@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from cudafit.facts.behaviours import behaviours_of
+from cudafit.facts.behaviours import behaviours_of, generates_kernels
 from cudafit.facts.causes import has_trait, root_cause_first
 from cudafit.facts.drivers import last_branch
 from cudafit.model.arch import Capability
@@ -26,7 +26,7 @@ from cudafit.rules.advisories import judge_advisories
 from cudafit.rules.case import Case, GpuCase, Judgement
 from cudafit.rules.gpu.runtime import oldest_driver
 from cudafit.rules.gpu.selection import picks_once, selected
-from cudafit.rules.gpu.use import generates_kernels, package_uses_cuda, uses_cuda
+from cudafit.rules.gpu.use import package_uses_cuda, uses_cuda
 from cudafit.rules.libraries.platform import judge_platform
 from cudafit.rules.machine.host import judge_gpu, judge_machine
 from cudafit.rules.premises import premises
@@ -196,7 +196,8 @@ def _rank(faults: Sequence[Fault]) -> tuple[int, int]:
 def _outcome(case: Case, gpu: Gpu | None, faults: list[Fault]) -> _Outcome:
     """Returns a case's outcome: these faults of loading, and what the GPU rules add."""
     driver = None
-    by_its_code = generates_kernels(case.package) or _is_limited(case.package)
+    package = case.package
+    by_its_code = generates_kernels(package.name, package.version) or _is_limited(package)
     if gpu and gpu.compute and (by_its_code or any(map(uses_cuda, case.files))):
         # What is wrong with a copy that should not be loaded at all is only a consequence.
         intruders = {

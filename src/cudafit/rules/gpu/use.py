@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cudafit.facts.behaviours import behaviours_of
+from cudafit.facts.behaviours import behaviours_of, generates_kernels
 from cudafit.facts.frameworks import frameworks
 from cudafit.facts.libraries import is_cuda_driver, library_of
 from cudafit.facts.project import matches_any
@@ -29,11 +29,7 @@ def uses_cuda(file: File) -> bool:
 def package_uses_cuda(package: Package) -> bool:
     """Whether the package generates kernels, or loads a file that uses CUDA."""
     reached = (file for file in package.files if file.role != "unreached")
-    return generates_kernels(package) or any(map(uses_cuda, reached))
-
-
-def generates_kernels(package: Package) -> bool:
-    return any(row.generates for row in behaviours_of(package.name, package.version))
+    return generates_kernels(package.name, package.version) or any(map(uses_cuda, reached))
 
 
 def judge_gpu_use(case: Case) -> Iterator[Fault]:
@@ -75,7 +71,7 @@ def _unseen_code(case: Case) -> Iterator[Fault]:
     """Yields a fault if the package hands the driver kernels that none of its files shows."""
     if (
         case.package.framework
-        or generates_kernels(case.package)
+        or generates_kernels(case.package.name, case.package.version)
         or any(
             file.binary.judged_code
             or file.binary.compiler

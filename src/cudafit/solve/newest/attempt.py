@@ -30,7 +30,7 @@ from cudafit.model.faults import (
     is_blocking,
 )
 from cudafit.model.target import Target
-from cudafit.model.text import counted, shortened
+from cudafit.model.text import counted, shortened, without_middle
 from cudafit.model.versions import dotted
 from cudafit.solve.after import empty_site
 from cudafit.solve.backends.wheels import solve_fresh
@@ -186,9 +186,7 @@ class Attempt:
             return solved.new_wheels
         # That a package cannot be left out is no news to the user.
         if not any(limit.endswith(_LEFT_OUT) for limit in limits):
-            text, half = solved.reason, _MAX_CONFLICT // 2
-            is_long = len(text) > _MAX_CONFLICT
-            self.conflicts.append(f"{text[:half]} ... {text[-half:]}" if is_long else text)
+            self.conflicts.append(without_middle(solved.reason, _MAX_CONFLICT))
         return None
 
     def _judge(self, files: list[ResolvedFile], limits: Limits) -> JudgedStack | list[Limits]:
