@@ -228,6 +228,40 @@ def test_parts_of_two_cudnn_releases(env, make, gpu_module, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("major", "parts", "verdict"),
+    [
+        (9, "graph ops cnn adv heuristic engines_precompiled engines_runtime_compiled", "fails"),
+        (8, "ops_infer cnn_infer", "caveats"),
+    ],
+)
+def test_importing_torch_does_not_show_cudnns_parts_to_a_bundled_cudnn(
+    env, make, gpu_module, major, parts, verdict
+):
+    names = [f"libcudnn_{part}.so.{major}" for part in parts.split()]
+    use = f'#include <dlfcn.h>\nint use(void) {{ return !!dlopen("{names[0]}", RTLD_LAZY); }}'
+    main = make.link(f"libcudnn.so.{major}", make.c(use), runpath("cudnn"))
+    bundled = make.link(f"libcudnn-74a4c495.so.{major}.1.0", make.c(use))
+    cudnn = [main, *(make.link(name, make.c("int x;")) for name in names)]
+    env.add("nvidia-cudnn-cu12", f"{major}.1.0", {f"cudnn/{path.name}": path for path in cudnn})
+    torch = make.module(
+        "_C", make.cuda("sm_80", "kernel0"), main, runpath("cudnn"), cudart="static"
+    )
+    env.add("torch", "2.6.0", {"torch/_C.so": torch})
+    files = {"p/_p.so": gpu_module(bundled, runpath("p")), f"p/{bundled.name}": bundled}
+    env.add("p", "1", files, requires=["torch"])
+    opens_its_part = (
+        f"from ctypes import CDLL; torch = CDLL({str(env.site / 'torch/_C.so')!r}); "
+        f"assert CDLL({str(env.site / 'p/_p.so')!r}).use()"
+    )
+    (finding,), found = env.check()
+    assert (found, finding["cause"]) == (verdict, "missing-library")
+    assert not env.loads(opens_its_part)
+    env.paste(by_hand(finding)[0]["command"])
+    assert env.check() == ([], "fits")
+    assert env.loads(opens_its_part)
+
+
+@pytest.mark.parametrize(
     ("calls", "summary"),
     [
         ("_ZN3c104failERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE", None),

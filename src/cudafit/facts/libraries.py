@@ -57,6 +57,7 @@ class NvidiaLibrary(Struct, frozen=True, forbid_unknown_fields=True):
     seldom: bool = False
     opens: dict[str, tuple[str, ...]] = {}
     spare: tuple[str, ...] = ()
+    opened_by_any_use: tuple[str, ...] = ()
 
     def pip_name(self, cuda_major: int) -> str:
         """Returns its wheel's name. From CUDA 13 on, the toolkit's own wheels have no suffix."""

@@ -288,17 +288,25 @@ class Reach:
         library, number = library_of(soname), split_soname(soname)[1].partition(".")[0]
         if not library:
             return
-        for stem in library.opens.get(number, ()):
-            name = self._system_name(f"{stem.lstrip('?')}.so.{number}")
-            result = self._open(name, loaded, process)
-            is_extra = stem.startswith("?")
+        # The parts load at first use, so a package that is imported later does not inherit them.
+        in_use = process.fork()
+        plain_name = self._system_name(f"{split_soname(soname)[0]}.so.{number}")
+        is_second_copy = soname != plain_name and process.has(plain_name)
+        for entry in library.opens.get(number, ()):
+            stem, is_extra = entry.lstrip("?"), entry.startswith("?")
+            name = self._system_name(f"{stem}.so.{number}")
+            result = self._open(name, loaded, in_use)
             self._note_link(loaded, name, result)
-            if isinstance(result, Loaded) and stem.lstrip("?") in library.spare:
+            if isinstance(result, Loaded) and stem in library.spare:
                 yield result, start, "unreached"
             elif isinstance(result, Loaded):
                 yield result, start, lesser_role(gpu_role, "optional") if is_extra else gpu_role
             elif not is_extra:
-                self._note_absent(loaded, name, result, start, linked=False)
+                use = start
+                if is_second_copy and stem in library.opened_by_any_use:
+                    feature = f"programs in which no other package has used {library.title} first"
+                    use = start._replace(role="optional", feature=feature)
+                self._note_absent(loaded, name, result, use, linked=False)
 
     def _named_libraries(
         self, loaded: Loaded, start: Start, process: Process

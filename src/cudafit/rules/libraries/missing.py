@@ -201,21 +201,23 @@ def _clobbering_severity(case: Case, winner: Package, paths: set[str]) -> Severi
     users = [
         package
         for package in case.artifact.packages
-        if package_uses_cuda(package)
-        and any(file.location in paths and file.role != "unreached" for file in package.files)
+        if package_uses_cuda(package) and _reached_by(package, paths)
     ]
     if any(_counts_on(user, loser, winner) for user in users):
         # A library for one CUDA serves another under the same soname, unless it lacks something
         # that its user calls, or opens parts of itself that may be of the other build.
-        loaded = {
-            file.location for user in users for file in user.files if file.role != "unreached"
-        }
-        libraries = (library_of(basename(path)) for path in paths & loaded)
+        loaded = {path for user in users for path in _reached_by(user, paths)}
+        libraries = (library_of(basename(path)) for path in loaded)
         stands_alone = all(each and not each.opens for each in libraries)
         cases = (Case(case.artifact, user, user.files, case.target) for user in users)
         conflicts = (fault.severity for each in cases for fault in judge_conflicts(each))
         return "warning" if stands_alone and "error" not in conflicts else "error"
     return "warning" if package_uses_cuda(loser) else "note"
+
+
+def _reached_by(package: Package, paths: set[str]) -> set[str]:
+    """Returns those of the paths that the package loads."""
+    return paths & {file.location for file in package.files if file.role != "unreached"}
 
 
 def _counts_on(user: Package, loser: Package, winner: Package) -> bool:
