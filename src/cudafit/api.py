@@ -54,7 +54,7 @@ def check(
 
 def inspect(*artifacts: _PathArgument) -> Inspection:
     """Returns what each artifact holds, and the GPUs and drivers that it runs on."""
-    from cudafit.checking import open_artifacts
+    from cudafit.inputs.opening import open_artifacts
     from cudafit.inspecting import inspect_opened
 
     with _refusing_depth():

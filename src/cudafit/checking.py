@@ -15,15 +15,8 @@ from cudafit.facts.cuda import toolkits_for
 from cudafit.facts.frameworks import framework_of
 from cudafit.host.choose import split_off_cpu_nodes, with_os
 from cudafit.index.dead_hosts import giving_up_once
-from cudafit.index.urls import redacted
-from cudafit.inputs.classify import Name, as_installs
-from cudafit.inputs.opening import (
-    built_parts,
-    differs_by_system,
-    open_artifact,
-    open_declared,
-    parts_of,
-)
+from cudafit.inputs.classify import Name
+from cudafit.inputs.opening import open_for_systems
 from cudafit.inputs.options import IndexOptions, TargetSystem
 from cudafit.model.artifact import Artifact, Package
 from cudafit.model.errors import CudafitError
@@ -60,42 +53,6 @@ class Assessment(NamedTuple):
     trials: Sequence[Trial] = ()
 
 
-def open_artifacts(
-    names: Sequence[Name], index_options: IndexOptions | None = None
-) -> list[Artifact]:
-    """Opens each name for this system. No name stands for the active environment."""
-    system = TargetSystem(os="windows" if os.name == "nt" else "linux")
-    return [each[system] for each in _open_for([system], names, index_options)]
-
-
-def _open_for(
-    systems: Sequence[TargetSystem], names: Sequence[Name], index_options: IndexOptions | None
-) -> Iterator[dict[TargetSystem, Artifact]]:
-    """Yields each artifact as every system would get it, under a name that no other has."""
-    index_options = (index_options or IndexOptions()).trusting(names)
-    taken: set[str] = set()
-    parts: list[Name | None] = [] if names else [None]
-    for given in dict.fromkeys(as_installs(names)):
-        declares = False
-        for opened in open_declared(given, systems, index_options):
-            declares = True
-            if taken.isdisjoint(own := {artifact.name for artifact in opened.values()}):
-                taken |= own
-                yield opened
-        parts += built_parts(given) if declares else parts_of(given)
-    for name in dict.fromkeys(parts):
-        if differs_by_system(name):
-            plain = {system: system._replace(cuda=()) for system in systems}
-            each = {s: open_artifact(name, index_options, s) for s in dict.fromkeys(plain.values())}
-            opened = {system: each[plain[system]] for system in systems}
-        else:
-            opened = dict.fromkeys(systems, open_artifact(name, index_options))
-        if name is not None and any(artifact.name in taken for artifact in opened.values()):
-            opened = {s: replace(a, name=redacted(os.fspath(name))) for s, a in opened.items()}
-        taken.update(artifact.name for artifact in opened.values())
-        yield opened
-
-
 def check_artifacts(
     names: Sequence[Name],
     targets: Sequence[Target],
@@ -121,7 +78,7 @@ def check_artifacts(
     remedies = with_fix_first if len(targets) == 1 else propose
     parts, waiting = [], []
     with giving_up_once():
-        for opened in _open_for(systems, names, index_options):
+        for opened in open_for_systems(systems, names, index_options):
             assessments = []
             for system, target in zip(systems, targets, strict=True):
                 own = as_built_for(opened[system], target) if os_is_open else target

@@ -14,9 +14,8 @@ from urllib.parse import urlsplit
 import pytest
 from uv import find_uv_bin
 
-from cudafit.checking import open_artifacts
 from cudafit.facts.frameworks import families
-from cudafit.inputs.opening import open_declared
+from cudafit.inputs.opening import open_artifacts, open_declared
 from cudafit.inputs.options import TargetSystem
 from tests.support.packages import wheel
 

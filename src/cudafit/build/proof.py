@@ -5,10 +5,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from cudafit.checking import check_opened, open_artifacts
+from cudafit.checking import check_opened
 from cudafit.explaining.explanation import explain
 from cudafit.explaining.reading import scan_log
-from cudafit.inputs.opening import packages_in
+from cudafit.inputs.opening import open_artifacts, packages_in
 from cudafit.model.artifact import Artifact
 from cudafit.model.build import BuildReport
 from cudafit.model.findings import Finding, Fix, verdict_of, worst

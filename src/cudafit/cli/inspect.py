@@ -23,7 +23,7 @@ def command(
 
     ARTIFACT is as for `check`.
     """
-    from cudafit.checking import open_artifacts
+    from cudafit.inputs.opening import open_artifacts
     from cudafit.inspecting import inspect_opened
     from cudafit.report.output import show_inspection
     from cudafit.report.progress import show_progress

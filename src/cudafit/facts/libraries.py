@@ -225,6 +225,13 @@ def whole_library_of(name: str) -> NvidiaLibrary | None:
     return library_of(name) or libraries().get(split_soname(name)[0].partition("_")[0])
 
 
+def part_names(soname: str) -> list[str]:
+    """Returns the sonames of the parts that a library such as cuDNN may open on Linux."""
+    library, number = library_of(soname), split_soname(soname)[1]
+    entries = library.opens.get(number, ()) if library else ()
+    return [f"{entry.lstrip('?')}.so.{number}" for entry in entries]
+
+
 def touches_gpu(binary: Binary) -> bool:
     """Whether a binary holds kernels, a CUDA runtime or a compiler, or links NVIDIA's libraries."""
     return bool(binary.judged_code or binary.runtime or binary.compiler) or any(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cache
+from glob import has_magic
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,8 @@ def is_same_software(package: str, other: str) -> bool:
 
 def matches_any(name: str, patterns: Iterable[str]) -> bool:
     """Whether a name matches one of these shell patterns."""
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+    # Most are plain names, for which fnmatch would compile a regular expression each.
+    return any(fnmatchcase(name, p) if has_magic(p) else name == p for p in patterns)
 
 
 def _overlays(tables: dict[str, Any]) -> Iterator[tuple[Path, Iterable[tuple[str, Any]]]]:

@@ -2,7 +2,9 @@
 
 import ast
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -62,7 +64,7 @@ class Expressions(ImportState):
 
     def value_of(self, node: ast.expr) -> Value:
         """Returns the value of an expression, or UNKNOWN."""
-        method = getattr(self, "_" + type(node).__name__.lower(), None)
+        method = getattr(self, method_name("_", type(node).__name__), None)
         return method(node) if method else UNKNOWN
 
     def assign(self, target: ast.expr, value: Value) -> None:
@@ -358,6 +360,12 @@ BUILT_INS = frozenset(
         "zip",
     ]
 )
+
+
+@cache
+def method_name(prefix: str, kind: str) -> str:
+    """Returns the name of the method that follows one kind of node, such as `_run_if`."""
+    return sys.intern(prefix + kind.lower())
 
 
 def module_value(module: Module, name: str) -> Value:

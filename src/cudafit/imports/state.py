@@ -118,6 +118,8 @@ class ImportState:
         nearest = (next((g for g in guards if g.catches & kinds), None) for guards in self.guards)
         is_guarded = any(guard and guard.swallows for guard in nearest)
         is_needed = not (is_guarded or self.conditions)
+        # An attempt that may not happen, and that is caught if it fails, can fail no import.
+        more = more and not (is_guarded and self.conditions)
         self.module.steps.append(ImportStep(target, is_needed, is_guarded, failed, more))
 
     def consult(self, package: str) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from cudafit.imports.calls import Arguments, Calls, Keywords
-from cudafit.imports.expressions import MAX_ITERATIONS
+from cudafit.imports.expressions import MAX_ITERATIONS, method_name
 from cudafit.imports.state import Guard, Modules
 from cudafit.imports.values import (
     UNKNOWN,
@@ -72,7 +72,7 @@ class Statements(Calls):
         for statement in statements:
             self.line = statement.lineno
             self.spend()
-            if method := getattr(self, "_run_" + type(statement).__name__.lower(), None):
+            if method := getattr(self, method_name("_run_", type(statement).__name__), None):
                 method(statement)
             elif not isinstance(statement, ast.Pass | ast.Delete):
                 self._skip(statement)

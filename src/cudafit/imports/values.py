@@ -8,6 +8,7 @@ import builtins
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cache
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -170,6 +171,7 @@ class VersionInfo(tuple[int | str, ...]):
 
 
 _SELF_CONTAINED = (str, bytes, int, float, type(None), PurePosixPath, Version)
+_SIZED = (bytes, tuple, list, set, dict)
 
 
 def plain(value: Value, depth: int = 0) -> Any:
@@ -186,9 +188,11 @@ def plain(value: Value, depth: int = 0) -> Any:
 
 def wrapped(result: Any) -> Value:
     """Returns the value for a real Python object; UNKNOWN if it is huge or of another type."""
-    if isinstance(result, str | bytes | tuple | list | set | dict) and len(result) > MAX_ITEMS:
-        return UNKNOWN
-    if isinstance(result, int) and abs(result) >> 64:
+    if isinstance(result, str):
+        return result if len(result) <= MAX_ITEMS else UNKNOWN
+    if isinstance(result, int):
+        return UNKNOWN if abs(result) >> 64 else result
+    if isinstance(result, _SIZED) and len(result) > MAX_ITEMS:
         return UNKNOWN
     if isinstance(result, PurePosixPath) and len(str(result)) > MAX_ITEMS:
         return UNKNOWN
@@ -231,6 +235,7 @@ def invalidate(value: Value, depth: int = 0) -> None:
             invalidate(item, depth + 1)
 
 
+@cache
 def builtin_kinds(name: str) -> frozenset[str]:
     """Returns the names of a built-in exception and of its bases. Empty for any other name."""
     kind = getattr(builtins, name, None)

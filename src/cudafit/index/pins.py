@@ -161,10 +161,7 @@ class PinSolver:
         if pin.url:
             return False
         offered, release = self._offered(pin.name), (pin.name, Version(pin.version))
-        usable = installable(offered, self._platform)
-        if self._locking and pin.name in self._everywhere:
-            usable = list(filter(self._locking.suits, usable))
-        best = next((offer for offer in usable if offer.version == release[1]), None)
+        best = next(iter(self._usable(pin, (o for o in offered if o.version == release[1]))), None)
         if best and not best.tags:
             requires = sdist.examine(best.link, self._session).requires
             is_news = requires != self._stand_ins.get(release, requires)
@@ -175,11 +172,19 @@ class PinSolver:
             return is_news
         if best or release in self._stand_ins:
             return False
+        usable = self._usable(pin, offered)
         refused = {offer.version for offer in offered} - {offer.version for offer in usable}
         if release[1] not in refused:
             raise CudafitError(f"{pin.name} {pin.version} is not on the pages that cudafit read")
         self._turned_down += [f"{pin.name}!={version}" for version in sorted(refused)]
         return True
+
+    def _usable(self, pin: Pin, offered: Iterable[Offer]) -> list[Offer]:
+        """Returns those of a project's files that may be installed and locked, the best first."""
+        usable = installable(offered, self._platform)
+        if self._locking and pin.name in self._everywhere:
+            return list(filter(self._locking.suits, usable))
+        return usable
 
     def _compile(
         self,

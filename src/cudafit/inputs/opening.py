@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from cudafit.files.disk import DiskTree
 from cudafit.formats.binary import may_be_binary
 from cudafit.images.names import split_transport
@@ -13,6 +15,7 @@ from cudafit.inputs.classify import (
     IN_AN_IMAGE,
     Name,
     Requirements,
+    as_installs,
     classify,
     file_format,
     holds_any,
@@ -31,6 +34,42 @@ from cudafit.packages.local import environment_site, file_site, folder_site
 from cudafit.packages.nested import nested_in, packages_zipped_in
 from cudafit.packages.site import Site
 from cudafit.reach.assemble import assemble
+
+
+def open_artifacts(
+    names: Sequence[Name], index_options: IndexOptions | None = None
+) -> list[Artifact]:
+    """Opens each name for this system. No name stands for the active environment."""
+    system = TargetSystem(os="windows" if os.name == "nt" else "linux")
+    return [each[system] for each in open_for_systems([system], names, index_options)]
+
+
+def open_for_systems(
+    systems: Sequence[TargetSystem], names: Sequence[Name], index_options: IndexOptions | None
+) -> Iterator[dict[TargetSystem, Artifact]]:
+    """Yields each artifact as every system would get it, under a name that no other has."""
+    index_options = (index_options or IndexOptions()).trusting(names)
+    taken: set[str] = set()
+    parts: list[Name | None] = [] if names else [None]
+    for given in dict.fromkeys(as_installs(names)):
+        declares = False
+        for opened in open_declared(given, systems, index_options):
+            declares = True
+            if taken.isdisjoint(own := {artifact.name for artifact in opened.values()}):
+                taken |= own
+                yield opened
+        parts += built_parts(given) if declares else parts_of(given)
+    for name in dict.fromkeys(parts):
+        if differs_by_system(name):
+            plain = {system: system._replace(cuda=()) for system in systems}
+            each = {s: open_artifact(name, index_options, s) for s in dict.fromkeys(plain.values())}
+            opened = {system: each[plain[system]] for system in systems}
+        else:
+            opened = dict.fromkeys(systems, open_artifact(name, index_options))
+        if name is not None and any(artifact.name in taken for artifact in opened.values()):
+            opened = {s: replace(a, name=redacted(os.fspath(name))) for s, a in opened.items()}
+        taken.update(artifact.name for artifact in opened.values())
+        yield opened
 
 
 def open_site(

@@ -3,8 +3,10 @@
 import zlib
 from array import array
 from collections.abc import Iterable
+from functools import cache
 
 
+@cache
 def gnu_hash(name: str) -> int:
     value = 5381
     for byte in name.encode():
@@ -18,10 +20,14 @@ def not_exported(names: Iterable[str], exports: Iterable[bytes]) -> list[str]:
     A hash collision can only hide a name.
     """
     wanted = {name: {(h := gnu_hash(name)) | 1, h & ~1} for name in names}
-    missing = set().union(*wanted.values())
-    for table in exports:
-        missing.difference_update(array("I", table))
-    return [name for name, hashes in wanted.items() if hashes <= missing]
+    sought = set().union(*wanted.values())
+    # Callers pass one library's table many times, and the likeliest first.
+    for table in dict.fromkeys(exports):
+        if found := sought.intersection(array("I", table)):
+            wanted = {name: hashes for name, hashes in wanted.items() if hashes.isdisjoint(found)}
+        if not wanted:
+            break
+    return list(wanted)
 
 
 def not_in_dll(names: Iterable[str], exports: bytes) -> list[str]:

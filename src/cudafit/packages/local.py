@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from posixpath import basename, dirname
 
+from cudafit.facts.libraries import part_names
 from cudafit.files.disk import DiskTree
 from cudafit.files.tree import Tree
 from cudafit.loader.glibc import GlibcSearch
@@ -35,10 +36,11 @@ def file_site(tree: DiskTree, path: str, name: str) -> Site:
 
 
 def _needed_in_own_folders(tree: Tree, path: str, linkage: Linkage) -> list[str]:
-    """Returns the libraries that a binary needs, and that lie on its RUNPATH or RPATH."""
+    """Returns the libraries that a binary needs, with their parts, from its RUNPATH or RPATH."""
+    names = [name for needed in linkage.needed for name in (needed, *part_names(needed))]
     own = (linkage.runpath or linkage.rpath or "").replace("$ORIGIN", dirname(path))
     folders = [folder for folder in own.split(":") if folder.startswith("/")]
-    found = (tree.resolve(f"{folder}/{name}") for name in linkage.needed for folder in folders)
+    found = (tree.resolve(f"{folder}/{name}") for name in names for folder in folders)
     return [real for real in dict.fromkeys(found) if real and tree.kind(real) == "file"]
 
 

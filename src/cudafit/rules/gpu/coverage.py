@@ -6,12 +6,14 @@ apart by sorting the fatbins into tiers, by the set of GPUs that can load them.
 """
 
 from collections import defaultdict
+from functools import cache
 from typing import Literal, NamedTuple
 
 from cudafit.facts.cuda import chips
 from cudafit.model.arch import Capability
 from cudafit.model.binary import Binary, CodeGroup, FatbinEntry
 from cudafit.model.target import Jit
+from cudafit.model.versions import Version
 from cudafit.rules.compatibility import runs
 
 Extent = Literal["whole", "part", "unclear", "none"]
@@ -62,12 +64,17 @@ def usable(
     group: CodeGroup, binary: Binary, gpu: Capability, jit: Jit = "auto"
 ) -> list[FatbinEntry]:
     """Returns the entries that the driver would choose among: machine code if there is any."""
+    entries = [entry for entry in _offered(group, jit) if runs(entry, gpu, binary.toolkit)]
+    return [entry for entry in entries if entry.kind == "sass"] or entries
+
+
+def _offered(group: CodeGroup, jit: Jit) -> list[FatbinEntry]:
+    """Returns the entries that the driver may take under this setting, on any GPU."""
     banned = {"auto": "", "forced": "sass", "disabled": "ptx"}[jit]
     offered = group.entries
     if group.link_is_whole:
         offered += group.link_ptx
-    entries = [e for e in offered if e.kind != banned and runs(e, gpu, binary.toolkit)]
-    return [entry for entry in entries if entry.kind == "sass"] or entries
+    return [entry for entry in offered if entry.kind != banned]
 
 
 def assess(binary: Binary, gpu: Capability, jit: Jit = "auto", picks: bool = False) -> Coverage:
@@ -139,11 +146,20 @@ def _without_spare_ptx(
 
 def _tiers(groups: list[CodeGroup], binary: Binary, gpu: Capability, jit: Jit) -> list[_Tier]:
     """Returns the groups sorted into tiers, by the GPUs that can load them."""
-    known = {capability for capability, chip in chips().items() if not chip.tegra} | {gpu}
     tiers = defaultdict(list)
     for group in groups:
-        tiers[frozenset(c for c in known if usable(group, binary, c, jit))].append(group)
+        gpus = frozenset().union(*(_cards_for(e, binary.toolkit) for e in _offered(group, jit)))
+        if usable(group, binary, gpu, jit):
+            gpus |= {gpu}
+        tiers[gpus].append(group)
     return [_Tier(gpus, tuple(members)) for gpus, members in tiers.items()]
+
+
+@cache
+def _cards_for(entry: FatbinEntry, toolkit: Version) -> frozenset[Capability]:
+    """Returns the GPUs in the tables that can take an entry, less Tegra's."""
+    cards = (capability for capability, chip in chips().items() if not chip.tegra)
+    return frozenset(card for card in cards if runs(entry, card, toolkit))
 
 
 def _general_tier(tiers: list[_Tier], gpu: Capability) -> _Tier | None:
