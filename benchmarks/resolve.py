@@ -5,6 +5,7 @@ uv does not ask them. uv is given the variant that cudafit chose, without its pi
 """
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from urllib.parse import unquote
 from uv import find_uv_bin
 
 from benchmarks.timing import CUDAFIT, ENV, medians, print_machine, row, seconds
+from cudafit.catalogue.rows import SHIPPED, row_files_in
 from cudafit.facts.frameworks import families
 from cudafit.index.urls import local_path
 from cudafit.index.uv import variables_for
@@ -32,28 +34,35 @@ CASES = [
     ("paddlepaddle-gpu", "A100", "535"),
 ]
 MAX_TIMES_UV = 3
-# Resolves as the command does, and names every wheel of which it asks for any part.
+# Resolves as the command does. It names each wheel of which it fetches any part, and each whose
+# binaries it reads.
 WATCHED = """
 import sys
 sys.modules["httpx._main"] = None
 import httpx
 from cudafit.cli import main
+from cudafit.packages import remote_wheel
 send = httpx.Client.send
 def watched(client, request, **options):
     if request.url.path.endswith(".whl"):
         sys.stderr.write(f"fetched {request.url.path.rpartition('/')[2]}\\n")
     return send(client, request, **options)
 httpx.Client.send = watched
+read_zip = remote_wheel.read_zip
+def reading(tree, **options):
+    sys.stderr.write(f"read {tree._label}\\n")
+    return read_zip(tree, **options)
+remote_wheel.read_zip = reading
 main()
 """
 
 
 def watched(arguments, env):
-    """The answer, and the releases of which a wheel was fetched."""
+    """The answer, the releases of which a wheel was fetched, and the wheels that were read."""
     command = [sys.executable, "-c", WATCHED, *arguments]
     done = subprocess.run(command, env=ENV | env, capture_output=True, text=True, check=True)
-    lines = (line for line in done.stderr.splitlines() if line.startswith("fetched "))
-    return json.loads(done.stdout), {release(unquote(line.split()[1])) for line in lines}
+    fetched = {release(unquote(name)) for name in re.findall(r"(?m)^fetched (\S+)", done.stderr)}
+    return json.loads(done.stdout), fetched, set(re.findall(r"(?m)^read (\S+)", done.stderr))
 
 
 def release(wheel):
@@ -64,8 +73,9 @@ def race(project, gpu, driver, folder):
     env = {f"CUDAFIT_INDEX_{name.upper()}": "off" for name in families()}
     env["CUDAFIT_CACHE"] = f"{folder}/cache"
     arguments = ["resolve", project, "--gpu", gpu, "--driver", driver, "--python", PYTHON, "--json"]
-    answer, cold = watched(arguments, env)
-    _, warm = watched(arguments, env)
+    answer, cold, read = watched(arguments, env)
+    _, warm, _ = watched(arguments, env)
+    needless = read & {entry.wheel for entry in row_files_in(SHIPPED)}
 
     settings = open_session(IndexOptions()).settings
     Path(folder, "requirements.in").write_text(answer["pins"][0].partition("==")[0])
@@ -80,7 +90,8 @@ def race(project, gpu, driver, folder):
     )
     row(f"{project} for {gpu} / {driver}", ours, "uv pip compile", theirs)
     print(f"    wheels fetched from: {len(cold)} with an empty cache, {len(warm)} with a warm one")
-    return not warm, ours <= MAX_TIMES_UV * theirs
+    print(f"    wheels whose binaries were read: {len(read)}, of them catalogued: {len(needless)}")
+    return not warm, not needless, ours <= MAX_TIMES_UV * theirs
 
 
 def main():

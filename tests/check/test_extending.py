@@ -1,4 +1,4 @@
-"""What docs/architecture.md says it takes to add a framework, and a cause."""
+"""What docs/architecture.md says it takes to add a framework, a cure and a cause."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import cudafit
 from tests.support.making import distribution, venv, wheel, write_files
-from tests.support.running import run_json
+from tests.support.running import assert_refused, run, run_json
 
 ACME = {
     "projects/acme.toml": """
@@ -63,6 +63,39 @@ def test_a_framework_takes_rows_alone(make, tmp_path):
     assert found("explain", "--gpu", "gtx1080", input=log)["fixes"][0]["command"].endswith(index)
     venv(env, distribution("plugin", "1", {"plugin.so": plugin}))
     assert found("check", env, "--gpu", "v100")["cause"] == "framework-abi"
+
+
+def test_a_packages_own_cure_takes_its_file_alone(tmp_path):
+    rows = """
+[fixes.acme-absent]
+ahead_of = "install-absent"
+when = { absent = "acme" }
+summary = "Install Acme's build for CUDA 12"
+pip = ["acme-cu12"]
+"""
+    facts = {"CUDAFIT_FACTS": str(write_files(tmp_path, {"projects/acme.toml": rows}))}
+
+    def first_command(module):
+        log = f"ModuleNotFoundError: No module named '{module}'"
+        return run_json("explain", input=log, env=facts)["findings"][0]["fixes"][0]["command"]
+
+    assert first_command("acme").endswith("pip install acme-cu12")
+    assert first_command("cupy").endswith("pip install cupy-cuda12x")
+
+
+def test_an_overlay_of_advice_changes_one_field_of_a_projects_cure(tmp_path):
+    rows = '[fixes]\ntrust-checkpoint = { summary = "Ask us first" }'
+    facts = {"CUDAFIT_FACTS": str(write_files(tmp_path, {"advice.toml": rows}))}
+    log = "_pickle.UnpicklingError: Weights only load failed. This file can still be loaded"
+    fix = run_json("explain", input=log, env=facts)["findings"][0]["fixes"][0]
+    assert fix["summary"] == "Ask us first"
+    assert "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD" in fix["command"]
+
+
+def test_a_cure_ahead_of_no_row_is_refused(tmp_path):
+    rows = '[fixes.mine]\nahead_of = "instal-absent"\nsummary = "Ask us"'
+    facts = {"CUDAFIT_FACTS": str(write_files(tmp_path, {"projects/acme.toml": rows}))}
+    assert_refused(run("explain", input="No module named 'acme'", env=facts), "instal-absent")
 
 
 def test_a_cause_takes_one_rule_file_and_one_row(make, tmp_path):

@@ -44,6 +44,25 @@ def test_a_refusal_holds_whatever_code_there_is(make, tmp_path):
     assert not any("cudafit build" in (fix.command or "") for fix in finding.fixes)
 
 
+def test_a_library_may_refuse_a_gpu_whose_code_it_still_holds(make, tmp_path):
+    files = {"cuquantum/lib/libcustatevec.so.1": make.library("sm_70 sm_80")}
+    old, new = (wheel(tmp_path, "custatevec-cu12", files, v) for v in ("1.9.0", "1.10.0"))
+    assert (on(old, "v100"), on(new, "v100"), on(new, "t4")) == (
+        "fits",
+        "fails gpu-feature",
+        "fits",
+    )
+
+
+def test_a_guarded_engine_is_no_way_around_a_packages_limit(make, tmp_path):
+    files = {
+        "lmdeploy/__init__.py": "try:\n    from . import _engine\nexcept ImportError:\n    pass",
+        "lmdeploy/_engine.so": make.module("_engine", make.cuda("sm_70"), cudart="static"),
+    }
+    path = wheel(tmp_path, "lmdeploy", files, "0.18.0")
+    assert (on(path, "gtx1080").split()[0], on(path, "v100")) == ("fails", "fits")
+
+
 def test_a_feature_that_an_old_gpu_lacks_is_named(make, tmp_path):
     files = {"vllm/_C.so": make.module("_C", make.cuda("sm_75 sm_80"), cudart="static")}
     report = cudafit.check(wheel(tmp_path, "vllm", files, "0.9.0"), gpu="t4", driver="580")

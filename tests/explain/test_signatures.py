@@ -9,7 +9,8 @@ import pytest
 from cudafit.explaining.matching import matches_in
 from cudafit.explaining.templates import pattern, spellings
 from cudafit.facts import causes as table
-from cudafit.facts.signatures import advice, signatures
+from cudafit.facts.advice import advice
+from cudafit.facts.signatures import signatures
 from cudafit.model.errors import CudafitError
 from tests.support.explaining import ERROR_35, causes, cli, explained, findings_in
 
@@ -78,7 +79,7 @@ def test_a_signature_finds_its_real_example(name):
 def test_every_fix_is_used_and_is_valid_shell():
     used = {name for row in signatures().values() for name in (*row.fixes, row.test)}
     used |= {name for row in table.causes().values() for name in row.fixes}
-    assert set(advice().fixes) <= used
+    assert {row.ahead_of or name for name, row in advice().fixes.items()} <= used
     script = "\n".join(fix.command for fix in advice().fixes.values())
     subprocess.run(["sh", "-n"], input=script, text=True, check=True)
 

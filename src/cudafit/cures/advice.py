@@ -1,4 +1,4 @@
-"""The rows of advice.toml as remedies, filled with the values that a log gave."""
+"""The rows of advice as remedies, filled with the values that a log gave."""
 
 import re
 import shlex
@@ -8,8 +8,9 @@ from fnmatch import fnmatchcase
 from cudafit.cures.drivers import any_newer_driver, driver_remedies
 from cudafit.cures.proposals import other_software
 from cudafit.cures.situation import Situation
+from cudafit.facts.advice import with_rows_ahead
 from cudafit.facts.cuda import cuda_of_driver
-from cudafit.facts.signatures import AdviceRow, advice_row
+from cudafit.facts.project_records import AdviceRow
 from cudafit.model.remedies import (
     Action,
     Install,
@@ -38,7 +39,7 @@ def filled(
 def advised(names: Iterable[str], values: Mapping[str, str], situation: Situation) -> list[Remedy]:
     """Returns the remedies of the named rows that apply to a log's values, each once."""
     remedies: dict[object, Remedy] = {}
-    for row in filter(None, map(advice_row, names)):
+    for row in (row for name in names for row in with_rows_ahead(name)):
         if not _applies(row, values):
             continue
         if row.proposed:

@@ -9,7 +9,6 @@ from cudafit.facts.known_packages import known_packages
 from cudafit.facts.libraries import split_soname, suppliers, whole_library_of
 from cudafit.facts.project_records import KnownPackage
 from cudafit.facts.releases import Release, releases
-from cudafit.facts.signatures import advice
 from cudafit.model.versions import dotted, leading_version, parse_version
 
 _CUDNN = "cuDNN"
@@ -160,9 +159,8 @@ def _companion(values: Values) -> Values:
 
 def _torch_for_gpu(values: Values) -> Values:
     """Returns the values for the CUDA build of torch that most GPUs run, and the others' build."""
-    site = families()["torch"].site
-    own = (version_of(values, "torch_version") or ())[:2]
-    usual, old = advice().torch_builds
+    family = families()["torch"]
+    own, usual = (version_of(values, "torch_version") or ())[:2], family.usual_variant
     rows = [row for row in builds("torch") if row.variant == usual]
     stays = any(parse_version(r.releases[0]) <= own <= parse_version(r.releases[1]) for r in rows)
     spec = f"torch=={values['torch_version']}" if stays else "torch"
@@ -170,9 +168,9 @@ def _torch_for_gpu(values: Values) -> Values:
         "usual_torch": spec,
         "usual_torchvision": companion_for("torchvision", own if stays else ()),
         "usual_torchaudio": companion_for("torchaudio", own if stays else ()),
-        "usual_index": f"{site}/{usual}",
+        "usual_index": f"{family.site}/{usual}",
         "usual_build": usual,
-        "old_build": old,
+        "old_build": family.variant_for_old_gpus,
     }
 
 

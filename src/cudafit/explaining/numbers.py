@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from cudafit.explaining.scanner import Sighting
+from cudafit.facts.advice import advice
 from cudafit.facts.cuda import (
     chips,
     cuda_of_driver,
@@ -14,7 +15,6 @@ from cudafit.facts.cuda import (
     toolkits_for,
 )
 from cudafit.facts.libraries import toolkits_with
-from cudafit.facts.signatures import advice
 from cudafit.host.gpu_names import recognise
 from cudafit.model.arch import Capability
 from cudafit.model.symbols import demangled

@@ -11,8 +11,9 @@ from cudafit.explaining.diagnosis import Diagnosis
 from cudafit.explaining.from_log import situation_of
 from cudafit.explaining.numbers import Values
 from cudafit.explaining.scanner import Sighting
+from cudafit.facts.advice import advice_row
 from cudafit.facts.causes import has_trait
-from cudafit.facts.signatures import advice_row, wording_of
+from cudafit.facts.signatures import wording_of
 from cudafit.model.faults import Fault
 from cudafit.model.findings import Cause, Finding, Fix, Severity
 from cudafit.model.target import Target

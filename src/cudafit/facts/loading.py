@@ -24,9 +24,9 @@ def overlay_folder() -> Path:
     return Path(os.environ.get("CUDAFIT_FACTS") or user_config_path("cudafit") / "facts")
 
 
-def load_table(name: str, shape: type[T]) -> T:
-    """Returns `tables/<name>.toml`, with the rows of the user's file of that name laid over it."""
-    table = read_toml(_TABLES / f"{name}.toml")
+def load_table(name: str, shape: type[T], additions: dict[str, Any] | None = None) -> T:
+    """Returns `tables/<name>.toml` and any additions, under the user's file of that name."""
+    table = merged(read_toml(_TABLES / f"{name}.toml"), additions or {})
     if not (overlay := overlays_in(overlay_folder()).get(name)):
         return msgspec.convert(table, shape)
     with errors_naming(overlay):

@@ -89,7 +89,8 @@ def _refuse_if_misplaced(path: Path) -> None:
     """Raises if a file at the top of the user's folder is a project's, which would be unread."""
     with errors_naming(path):
         keys = read_toml(path).keys()
-    if not keys.isdisjoint(ProjectFacts.__struct_fields__):
+    # A copy of advice.toml under another name has `fixes` too.
+    if (keys - {"fixes"}).intersection(ProjectFacts.__struct_fields__):
         raise CudafitError(f"{path}: a project's file belongs in {path.parent / 'projects'}")
 
 

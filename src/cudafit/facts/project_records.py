@@ -162,6 +162,10 @@ class Family(Struct, frozen=True, forbid_unknown_fields=True):
     """The packages that the site builds once for each variant, beside the framework."""
     repeats_releases: bool = False
     """The site has no release that is newer than the main index's."""
+    usual_variant: str = ""
+    """The variant that runs on most GPUs, which is advised where the GPU is not known."""
+    variant_for_old_gpus: str = ""
+    """The variant to advise beside that one, for the GPUs before Turing."""
     older_cuda: dict[str, str] = {}
     """The CUDA of the main index's builds up to each series, for those before releases.toml."""
     floors: dict[str, str] = {}
@@ -346,6 +350,52 @@ class Advisory(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """The thread or page where this was read."""
 
 
+class AdviceRow(Struct, frozen=True, forbid_unknown_fields=True):
+    """`[fixes.NAME]`: a cure that `explain` offers where a signature or a cause names it.
+
+    It is offered only if the log gave all of its {values}. It does what `remove`, `pip`, `conda`,
+    `apt`, `set` and `unset` say, in that order.
+    """
+
+    summary: str = ""
+    ahead_of: str = ""
+    """It is also offered wherever this other row is named, and comes first."""
+    remove: tuple[str, ...] = ()
+    pip: tuple[str, ...] = ()
+    upgrade: bool = False
+    index: str = ""
+    page: str = ""
+    """pip's --find-links."""
+    compiles: bool = False
+    """pip builds the package from source, with the variables that force its setup.py to."""
+    conda: tuple[str, ...] = ()
+    apt: tuple[str, ...] = ()
+    set: dict[str, str] = {}
+    unset: tuple[str, ...] = ()
+    command: str = ""
+    """Text for a POSIX shell, in place of those. `python` and `pip` become the log's own."""
+    linux_only: bool = False
+    needs_root: bool = False
+    needs_reboot: bool = False
+    proposed: bool = False
+    """It stands for the builds and libraries that `check` would offer for this fault."""
+    driver: str = ""
+    """The value that names the oldest driver to install."""
+    framework: str = ""
+    """It is only for a log of this framework."""
+    unless: str | tuple[str, ...] = ()
+    """Values that must not be known. "proposed" is known once that row has offered something."""
+    when: dict[str, str] = {}
+    """Values, each with a shell pattern that it must fit, or several that "|" parts.
+
+    After "!", the value must not fit, and need not be known.
+    """
+    not_in_wsl: bool = False
+    """It concerns Linux's driver, which WSL, Windows, Colab and Kaggle do not let one touch."""
+    any_vendor: bool = False
+    """It also serves an AMD GPU. Other rows do so only with `when = { amd = "*" }`."""
+
+
 class ProjectFacts(Struct, frozen=True, forbid_unknown_fields=True):
     """All that cudafit knows of one project beyond its files."""
 
@@ -365,3 +415,4 @@ class ProjectFacts(Struct, frozen=True, forbid_unknown_fields=True):
     package: KnownPackage | None = None
     behaviours: dict[str, Behaviour] = {}
     advisories: dict[str, Advisory] = {}
+    fixes: dict[str, AdviceRow] = {}

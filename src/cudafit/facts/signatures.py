@@ -2,10 +2,11 @@
 
 import re
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import MsgspecError, Struct, convert, to_builtins
 
+from cudafit.facts.advice import advice, advice_row
 from cudafit.facts.advisories import advisories
 from cudafit.facts.causes import CauseRow, causes, has_trait
 from cudafit.facts.loading import load_table
@@ -80,61 +81,6 @@ class Signature(Struct, frozen=True, forbid_unknown_fields=True):
         """The causes that can bring this message about, besides its own."""
         stoppers = (cause for cause in causes() if has_trait(cause, "stops-cuda"))
         return {*self.follows, *(stoppers if "any-driver-fault" in self.follows else ())}
-
-
-class AdviceRow(Struct, frozen=True, forbid_unknown_fields=True):
-    """A fix that `explain` may offer. The fields are explained in advice.toml."""
-
-    summary: str = ""
-    remove: tuple[str, ...] = ()
-    pip: tuple[str, ...] = ()
-    upgrade: bool = False
-    index: str = ""
-    page: str = ""
-    compiles: bool = False
-    conda: tuple[str, ...] = ()
-    apt: tuple[str, ...] = ()
-    set: dict[str, str] = {}
-    unset: tuple[str, ...] = ()
-    command: str = ""
-    linux_only: bool = False
-    needs_root: bool = False
-    needs_reboot: bool = False
-    proposed: bool = False
-    driver: str = ""
-    framework: str = ""
-    unless: str | tuple[str, ...] = ()
-    when: dict[str, str] = {}
-    not_in_wsl: bool = False
-    any_vendor: bool = False
-
-
-class LibraryWheel(Struct, frozen=True, forbid_unknown_fields=True):
-    """The wheel that has one of NVIDIA's libraries, and the CUDA that it is for."""
-
-    cuda: str
-    wheel: str
-
-
-class Advice(Struct, frozen=True, forbid_unknown_fields=True):
-    """The contents of advice.toml."""
-
-    fixes: dict[str, AdviceRow]
-    libraries: dict[str, LibraryWheel]
-    extensions: dict[str, str]
-    torch_builds: tuple[str, str]
-    old_conda_releases: dict[str, tuple[str, ...]]
-    causes: dict[Cause, dict[str, Any]] = {}
-    """A user's own wording, laid over that of causes.toml."""
-
-
-@cache
-def advice() -> Advice:
-    return load_table("advice", Advice)
-
-
-def advice_row(name: str) -> AdviceRow | None:
-    return advice().fixes.get(name)
 
 
 @cache

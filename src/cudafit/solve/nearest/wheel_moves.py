@@ -121,7 +121,7 @@ class WheelMoves:
             session = self._problem.session.under(backend.settings(pages, [name]))
             held = [n.requirement for n in now.needs if n.name == name and n.is_met(now.packages)]
             request = InstallRequest([Requirement(name)], held)
-            attempt = Attempt(request, session, self._problem.platform, self._targets)
+            attempt = Attempt(request, session, self._problem.platform, self._targets, {})
             if (limits := attempt.narrowed(name, ())) is None:
                 return
             newest = attempt.releases(name, limits)[0].version

@@ -65,6 +65,13 @@ class JudgedStack(NamedTuple):
         return [premise for seen in self.assessments for premise in seen.judgement.premises]
 
 
+class LoneVerdict(NamedTuple):
+    """What judging one wheel without its dependencies showed."""
+
+    rejection: Rejection | None
+    repositories: dict[str, str]
+
+
 class MoreToAsk(Exception):  # noqa: N818 - it is no error
     """The search must start again, and ask for these requirements too.
 
@@ -81,7 +88,9 @@ class Attempt:
         session: Session,
         platform: Platform,
         targets: Sequence[Target],
+        lone_verdicts: dict[str, LoneVerdict],
     ) -> None:
+        """`lone_verdicts` is filled by wheel's URL, and may be shared for the same targets."""
         self.wanted = wanted
         self.session = session
         self.platform = platform
@@ -96,7 +105,7 @@ class Attempt:
         """The newest stack against which nothing is known, and which cannot be judged."""
         self._targets = targets
         self.repositories: dict[str, str] = {}
-        self._alone: dict[str, Rejection | None] = {}
+        self._lone_verdicts = lone_verdicts
         self._installable: dict[str, list[Offer]] = {}
 
     def run(self, watched: Sequence[str], floor: Limits) -> JudgedStack | None:
@@ -264,18 +273,19 @@ class Attempt:
         """Returns why a wheel fails when it is judged alone, and notes that. None if it passes."""
         if not chosen.wheel:
             return None
-        if chosen.wheel.url not in self._alone:
+        if chosen.wheel.url not in self._lone_verdicts:
             next_step(f"Judging {chosen.name} {chosen.version}")
             alone = self._evaluator(chosen.name, resolved=False).evaluate(Change.adding([chosen]))
-            packages = alone.artifact.packages
-            self.repositories |= {p.name: p.repository for p in packages if p.repository}
-            fault = own_rejection(alone.assessments)
-            if fault and fault.cause == "cpu-only-build" and not self._is_for_the_gpu(chosen.name):
-                fault = None
-            self._alone[chosen.wheel.url] = fault
-            if fault:
-                self.faults.setdefault(chosen.name, {})[Version(chosen.version)] = fault
-        return self._alone[chosen.wheel.url]
+            self._lone_verdicts[chosen.wheel.url] = LoneVerdict(
+                own_rejection(alone.assessments),
+                {p.name: p.repository for p in alone.artifact.packages if p.repository},
+            )
+        fault, repositories = self._lone_verdicts[chosen.wheel.url]
+        self.repositories |= repositories
+        if not fault or (fault.cause == "cpu-only-build" and not self._is_for_the_gpu(chosen.name)):
+            return None
+        self.faults.setdefault(chosen.name, {})[Version(chosen.version)] = fault
+        return fault
 
     def _is_from_url(self, name: str) -> bool:
         return any(r.name == name and r.url for r in self.wanted.requirements)

@@ -18,7 +18,7 @@ from cudafit.index.settings import Settings
 from cudafit.index.urls import local_path
 from cudafit.model.target import Target
 from cudafit.model.versions import parse_version
-from cudafit.solve.newest.attempt import Attempt, JudgedStack, MoreToAsk
+from cudafit.solve.newest.attempt import Attempt, JudgedStack, LoneVerdict, MoreToAsk
 from cudafit.solve.rejections import Rejection, cuda_rejection
 from cudafit.solve.variants import Option, Sites, VariantPages, followed, options_for
 
@@ -108,6 +108,7 @@ class NewestSearch:
         self.ruled_out: list[tuple[Option, Rejection]] = []
         self.best: Solution | None = None
         self.is_done = False
+        self._lone_verdicts: dict[str, LoneVerdict] = {}
 
     def run(self) -> Solution | None:
         """Returns the best solution.
@@ -197,7 +198,8 @@ class NewestSearch:
             requirements=[option.requirement for option in options],
             constraints=[*self.wanted.constraints, *(c for s in sources for c in s.constraints)],
         )
-        return Candidate(options, pages, Attempt(wanted, session, self.platform, self.targets))
+        attempt = Attempt(wanted, session, self.platform, self.targets, self._lone_verdicts)
+        return Candidate(options, pages, attempt)
 
     def _try(self, candidates: list[Candidate], watched: list[str]) -> None:
         """Runs each candidate that may win, the most promising first, and keeps the best."""
