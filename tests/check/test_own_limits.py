@@ -47,11 +47,8 @@ def test_a_refusal_holds_whatever_code_there_is(make, tmp_path):
 def test_a_library_may_refuse_a_gpu_whose_code_it_still_holds(make, tmp_path):
     files = {"cuquantum/lib/libcustatevec.so.1": make.library("sm_70 sm_80")}
     old, new = (wheel(tmp_path, "custatevec-cu12", files, v) for v in ("1.9.0", "1.10.0"))
-    assert (on(old, "v100"), on(new, "v100"), on(new, "t4")) == (
-        "fits",
-        "fails gpu-feature",
-        "fits",
-    )
+    assert on(new, "v100") == "fails gpu-feature"
+    assert on(old, "v100") == on(new, "t4") == "fits"
 
 
 def test_a_guarded_engine_is_no_way_around_a_packages_limit(make, tmp_path):

@@ -140,6 +140,45 @@ def test_tensorflow_finds_a_wheel_only_on_its_own_search_path(make, tmp_path, fo
     ] == expected
 
 
+@pytest.mark.parametrize(
+    ("framework", "version", "library", "is_absent"),
+    [
+        ("tensorflow", "2.20.0", "libcudart.so.12", False),
+        ("tensorflow", "2.20.0", "libcublas.so.12", True),
+        ("cupy-cuda12x", "14.3.0", "libcublasLt.so.12", False),
+        ("cupy-cuda12x", "14.3.0", "libcublas.so.12", True),
+    ],
+)
+def test_an_extension_gets_only_what_importing_its_framework_loads(
+    make, tmp_path, framework, version, library, is_absent
+):
+    needed = make.link(library, make.c("int x;"))
+    name, kernels = "libtensorflow_framework.so.2", make.cuda("sm_80")
+    files = {
+        "tensorflow": {
+            "tensorflow/__init__.py": "",
+            f"tensorflow/{name}": make.library(
+                "sm_80", name=name, extra=["-Wl,-rpath,$ORIGIN/../nvidia/lib"]
+            ),
+        },
+        "cupy-cuda12x": {
+            "cupy/__init__.py": "import ctypes, random\nctypes.CDLL(random.choice(['nvidia']))",
+            "cupy/_core/core.so": make.module("core", kernels, cudart="static"),
+        },
+    }[framework]
+    extension = {
+        "ext/__init__.py": f"import {framework.partition('-')[0]}\nfrom . import _e",
+        "ext/_e.so": make.module("_e", needed),
+    }
+    stack = (
+        distribution(framework, version, files),
+        distribution("nvidia-cublas-cu12", "12.9", {f"nvidia/lib/{library}": needed}),
+        distribution("ext", "1", extension, requires=[framework]),
+    )
+    own = open_artifact(venv(tmp_path, *stack)).package_named("ext").files
+    assert any(gap.soname == library for file in own for gap in file.absent) == is_absent
+
+
 def test_an_installed_library_that_is_cut_short_fails(make, tmp_path):
     module = make.module("m", make.cuda("sm_80"), cudart="static").read_bytes()[:9000]
     files = {"p/__init__.py": "import p.m", "p/m.so": module}

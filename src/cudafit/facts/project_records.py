@@ -43,6 +43,11 @@ class Framework(Struct, frozen=True, forbid_unknown_fields=True):
     """It preloads only after its first essential file."""
     preloads_if: dict[str, str] = {}
     """A file and a text. A release without that text preloads only what was not found."""
+    loads_at_import: tuple[str, ...] | None = None
+    """Those of `opens` and `preloads` that its import loads. The others wait for their first use.
+
+    Left out, all of them are taken to be loaded for a package that is imported after it.
+    """
     only_searches_before: str = "0"
     """Until this release it finds NVIDIA's wheels only through the loader's search."""
     takes_older_nvrtc_since: str = ""

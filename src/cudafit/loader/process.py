@@ -49,6 +49,10 @@ class Process:
         child._by_file = other._by_file | self._by_file
         return child
 
+    def libraries(self) -> list[Loaded]:
+        """Returns all that is loaded."""
+        return list(self._by_file.values())
+
     def has(self, name: str) -> bool:
         """Whether a library of this name is loaded."""
         return self.search.key(name) in self._by_name

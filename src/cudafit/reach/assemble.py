@@ -108,7 +108,7 @@ class _Follower:
             self._reaches[package], base = None, self._interpreter
             for framework in self._frameworks_before(package):
                 if before := self.imported(framework):
-                    base = before.process.joined(base)
+                    base = before.after_import.joined(base)
             follow = _reach_on(self._site)
             self._reaches[package] = follow(self._site, package, base, self._imports)
         return self._reaches[package]

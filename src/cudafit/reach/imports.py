@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cudafit.facts.behaviours import behaviours_of
+from cudafit.facts.frameworks import framework_of, frameworks
 from cudafit.facts.libraries import touches_gpu
 from cudafit.facts.project import is_nvidia_library
 from cudafit.imports.importer import Importer
@@ -272,7 +273,9 @@ def _note_load(result: PackageImport, path: str, load: Load, holder: Module, pac
             result.loads[path] = load
         return
     result.guards_unknown_load |= load.is_guarded and holder.owner == package
-    if holder.source:
+    # What some frameworks load at import is in their facts, and need not be guessed.
+    framework = frameworks().get(framework_of(holder.owner or "") or "")
+    if holder.source and (not framework or framework.loads_at_import is None):
         result.loaders.append(holder.source)
 
 

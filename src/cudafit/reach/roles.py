@@ -57,7 +57,7 @@ class Reach:
         entry_points = EntryPoints(site, package, imports)
         self._imported = entry_points.imported
         self.process = base.fork()
-        """The process once the package is imported."""
+        """The process once the package is in use."""
         self.files: dict[str, File] = {}
         self._starts = entry_points.starts()
         self._reached_by: dict[str, set[str]] = {}
@@ -68,6 +68,21 @@ class Reach:
                 self._follow(start, self.process.fork())
         self._promote_shared()
         self._promote_if_none_loads()
+        self.after_import = self._after_import(base, essential)
+        """The process that a package which is imported after this one starts from."""
+
+    def _after_import(self, base: Process, essential: list[Start]) -> Process:
+        """Returns the process without the libraries that a framework opens only at first use."""
+        framework = self._package.framework
+        if not framework or framework.loads_at_import is None or self._site.search.os != "linux":
+            return self.process
+        process = base.fork()
+        for start in essential:
+            self._load(start.path, process)
+        for loaded in self.process.libraries():
+            if split_soname(loaded.name)[0] in framework.loads_at_import:
+                self._load(loaded.found.path, process)
+        return process
 
     def _follow_essential(self, starts: list[Start]) -> None:
         """Follows the essential starts, with what a framework preloads and opens by name."""
