@@ -1,11 +1,10 @@
 """Follows a package's entry points through the loader, giving each binary its role."""
 
-import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import chain, groupby
-from posixpath import dirname, join, normpath
+from posixpath import dirname, normpath
 from typing import cast
 
 from msgspec.structs import replace
@@ -19,9 +18,7 @@ from cudafit.facts.libraries import (
     soname_in,
     split_soname,
     touches_gpu,
-    whole_library_of,
 )
-from cudafit.facts.project import is_nvidia_library
 from cudafit.facts.project_records import Framework
 from cudafit.loader.process import Process
 from cudafit.loader.search import Found, Loaded, Miss
@@ -39,10 +36,10 @@ from cudafit.model.versions import leading_version, parse_version
 from cudafit.packages.site import Distribution, Site
 from cudafit.reach.entry_points import EntryPoints, Start
 from cudafit.reach.imports import DryImports
+from cudafit.reach.preloads import Preloads
+from cudafit.reach.promotion import promote_if_none_loads, promote_shared
 
-_SHARED_FOLDER = re.compile(r"/nvidia/cu[0-9]+/")
 _DRIVER = "libcuda.so.1"
-_NVIDIAS = ("libcu", "libnv", "libnpp", "libnccl")
 
 
 class Reach:
@@ -56,6 +53,7 @@ class Reach:
         self._package = package
         entry_points = EntryPoints(site, package, imports)
         self._imported = entry_points.imported
+        self._preloads = Preloads(site, package, self._imported)
         self.process = base.fork()
         """The process once the package is in use."""
         self.files: dict[str, File] = {}
@@ -66,8 +64,8 @@ class Reach:
         for start in self._starts:
             if start.role != "essential" and start.path not in self.files:
                 self._follow(start, self.process.fork())
-        self._promote_shared()
-        self._promote_if_none_loads()
+        promote_shared(self.files, self._starts, self._reached_by)
+        promote_if_none_loads(self.files, self._starts, self._reached_by, package)
         self.after_import = self._after_import(base, essential)
         """The process that a package which is imported after this one starts from."""
 
@@ -389,147 +387,9 @@ class Reach:
 
     def _preload(self, framework: Framework) -> None:
         """Loads the libraries of NVIDIA's wheels that the framework's Python loads by path."""
-        if self._site.installed:
-            for name, text in framework.preloads_if.items():
-                if text not in (self._site.tree.text(join(self._package.folder, name)) or ""):
-                    return
-        if not self._package.cuda or self._only_searches:
-            return
-        for stem in framework.preloads:
-            wanted = soname_in(stem, self._package.cuda)
-            for soname, paths in self._site.by_soname.items():
-                if split_soname(soname)[0] == stem and wanted in (None, soname):
-                    copies = self._for_its_cuda(list(filter(self._in_nvidia_wheel, paths)))
-                    if copies:
-                        self.process.open(copies[0], rescue=self._rescue)
+        for path in self._preloads.listed(framework):
+            self.process.open(path, rescue=self._rescue)
 
     def _rescue(self, name: str) -> Found | None:
         """Returns a library off the search path that the package or its imports load by path."""
-        search, framework = self._site.search, self._package.framework
-        if is_everywhere(name) and not self._site.installed:
-            return None  # the system's copy comes first, though it is not in sight
-        for path in self._for_its_cuda(self._site.by_soname.get(name, [])):
-            owner = self._site.owners[path]
-            if (
-                self._preloads_from(owner, name)
-                and not self._is_anothers_copy(name, owner)
-                and (found := search.at(path, PlaceKind.PACKAGE_PRELOAD))
-            ):
-                return found
-        if framework and framework.toolkit_folders and self._site.installed:
-            roots = [
-                search.variables.get(key) for key in ("CONDA_PREFIX", "CUDA_PATH", "CUDA_HOME")
-            ]
-            for root in filter(None, [*roots, "/usr/local/cuda"]):
-                for lib in ("lib64", "lib"):
-                    if found := search.look(Place(PlaceKind.TOOLKIT, join(root, lib)), name):
-                        return found
-        return None
-
-    @cached_property
-    def _only_searches(self) -> bool:
-        """Whether this release of a framework is too old to preload NVIDIA's wheels."""
-        framework, release = self._package.framework, leading_version(self._package.version)
-        return bool(
-            framework and release and release < parse_version(framework.only_searches_before)
-        )
-
-    def _for_its_cuda(self, paths: list[str]) -> list[str]:
-        """Returns the copies of a library that suit the package's CUDA, the best first.
-
-        cuSPARSE and cuRAND keep their sonames in CUDA 13, whose wheels share a folder. pip leaves
-        the wheels of an earlier torch behind, and a framework looks only in its own.
-        """
-        if not self._package.cuda:
-            return paths
-        own = f"/nvidia/cu{self._package.cuda[0]}/"
-        if self._package.framework:
-            paths = [path for path in paths if own in path or not _SHARED_FOLDER.search(path)]
-        return sorted(paths, key=lambda p: (own not in p, bool(_SHARED_FOLDER.search(p))))
-
-    def _in_nvidia_wheel(self, path: str) -> bool:
-        return self._site.owners[path].relative(path).startswith("nvidia/")
-
-    def _is_anothers_copy(self, name: str, owner: Distribution) -> bool:
-        """Whether `owner` keeps this toolkit library for itself, out of a framework's sight.
-
-        Triton brings a CUPTI, where torch would never look for one.
-        """
-        is_aside = owner.framework.serves if owner.framework else owner.is_imported
-        is_toolkits = (library := library_of(name)) and not library.own_release
-        is_other = owner is not self._package and self._package.framework
-        return bool(self._site.is_whole and is_other and is_aside and is_toolkits)
-
-    def _preloads_from(self, owner: Distribution, name: str) -> bool:
-        """Whether code that the dry import could not follow is taken to load this copy by path."""
-        is_nvidias = is_nvidia_library(owner.name)
-        if self._only_searches and is_nvidias:
-            return False
-        is_open = not self._site.is_whole or (
-            self._package.kind != "python" and self._site.resolved
-        )
-        if is_open or self._package.framework or owner.framework:
-            return True
-        loaders = self._imported.loaders
-        if owner is self._package:
-            return bool(loaders) or not (self._site.installed or self._imported.is_read)
-        # NVIDIA's wheels hold no Python to load them; other library wheels usually do.
-        if owner.name in self._dependencies and not is_nvidias:
-            return True
-        signs: tuple[str, ...] = ("nvidia", "pathfinder", split_soname(name)[0].removeprefix("lib"))
-        if owner.name in self._dependencies:
-            signs += ("preload",)  # the paths may be in a file of data
-        return any(sign in source.text for source in loaders for sign in signs)
-
-    @cached_property
-    def _dependencies(self) -> set[str]:
-        return self._site.required_by(self._package)
-
-    def _promote_shared(self) -> None:
-        """Makes essential the files that every candidate with GPU code loads.
-
-        Whichever candidate the package needs, it needs those. What none of them loads becomes
-        optional.
-        """
-        starts = {start.path for start in self._starts if start.role == "candidate"}
-        with_kernels = [file for file in self.files.values() if file.binary.judged_code]
-        # A bundled library of NVIDIA's does not make its user the package's main module.
-        own = [file for file in with_kernels if not split_soname(file.name)[0].startswith(_NVIDIAS)]
-        loaders = [file for file in self.files.values() if file.binary.loads_modules]
-        own = (
-            own
-            or [f for f in with_kernels if not whole_library_of(f.name)]
-            or loaders
-            or with_kernels
-        )
-        candidates = starts & {path for file in own for path in self._reached_by[file.location]}
-        for path, file in self.files.items():
-            if candidates and file.role == "candidate":
-                role: Role
-                if candidates <= self._reached_by[path]:
-                    role = "essential"
-                elif candidates & self._reached_by[path]:
-                    role = "candidate"
-                else:
-                    role = "optional"
-                gpu_role = role if file.gpu_role == "candidate" else file.gpu_role
-                absent = tuple(
-                    replace(gap, role=role) if gap.role == "candidate" else gap
-                    for gap in file.absent
-                )
-                self.files[path] = replace(file, role=role, gpu_role=gpu_role, absent=absent)
-
-    def _promote_if_none_loads(self) -> None:
-        """Makes the missing libraries essential if every extension of the package lacks one."""
-        starts = {start.path for start in self._starts}
-        gaps = {
-            path: [gap for gap in file.absent if gap.linked and gap.role == "candidate"]
-            for path, file in self.files.items()
-        }
-        broken = {start for path in gaps if gaps[path] for start in self._reached_by[path]}
-        are_modules = all(self._package.binaries[path].kind == "module" for path in starts)
-        if not (are_modules and starts <= broken):
-            return
-        for path, file in self.files.items():
-            absent = (replace(g, role="essential") if g in gaps[path] else g for g in file.absent)
-            self.files[path] = replace(file, absent=tuple(absent))
+        return self._preloads.find(name)
