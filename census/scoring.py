@@ -23,7 +23,7 @@ GOAL_PERCENT = {"false pass": 2, "false alarm": 1, "unknown": 5}
 # What pins cannot show: whether the machine has a library, or the environment setuptools.
 _FROM_OUTSIDE = re.compile(
     r"cannot open shared object|is not found or cannot be loaded|FFmpeg is not properly"
-    r"|No module named '(setuptools|pkg_resources|pip)'"
+    r"|Unable to load any of|No module named '(setuptools|pkg_resources|pip)'"
 )
 _NAMED_AS_LACKING = re.compile(r"none of the packages brings|installs out of its sight")
 
