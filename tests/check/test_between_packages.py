@@ -286,6 +286,16 @@ def test_an_extension_for_another_torch(env, make, gpu_module, exporting, calls,
     assert env.loads("p/_p.so") == (summary is None)
 
 
+def test_a_link_in_a_package_to_a_library_elsewhere_is_no_package(env, gpu_module, exporting):
+    library = exporting("libfoo.so.1", "foo")
+    module = gpu_module(library, runpath("p/libs"), calls="foo")
+    env.add("p", "1", {"p/__init__.py": "from . import _p", "p/_p.so": module})
+    (env.site / "p/libs").mkdir()
+    (env.site / "p/libs/libfoo.so.1").symlink_to(library)
+    assert env.loads("p/_p.so")
+    assert env.check() == ([], "fits")
+
+
 def test_packages_without_gpu_code_may_have_modules_that_cannot_load(env, make, exporting):
     env.add(
         "n",

@@ -4,6 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
+
 import cudafit
 from tests.support.making import distribution, venv, wheel, write_files
 from tests.support.running import assert_refused, run, run_json
@@ -83,6 +85,15 @@ pip = ["acme-cu12"]
     assert first_command("cupy").endswith("pip install cupy-cuda12x")
 
 
+def test_facts_in_a_folder_of_other_letter_case_count_and_a_file_is_refused(tmp_path):
+    rows = '[behaviours.limit]\ngpus = "8.0-"\nsource = "ours"'
+    folder = write_files(tmp_path / "facts", {"Projects/acme.toml": rows})
+    check = ("check", wheel(tmp_path, "acme", {"acme/__init__.py": ""}), "--gpu", "t4")
+    assert run_json(*check, env={"CUDAFIT_FACTS": str(folder)})["verdict"] == "fails"
+    refused = run(*check, env={"CUDAFIT_FACTS": str(folder / "Projects/acme.toml")})
+    assert_refused(refused, "must name a folder")
+
+
 def test_an_overlay_of_advice_changes_one_field_of_a_projects_cure(tmp_path):
     rows = '[fixes]\ntrust-checkpoint = { summary = "Ask us first" }'
     facts = {"CUDAFIT_FACTS": str(write_files(tmp_path, {"advice.toml": rows}))}
@@ -92,10 +103,19 @@ def test_an_overlay_of_advice_changes_one_field_of_a_projects_cure(tmp_path):
     assert "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD" in fix["command"]
 
 
-def test_a_cure_ahead_of_no_row_is_refused(tmp_path):
-    rows = '[fixes.mine]\nahead_of = "instal-absent"\nsummary = "Ask us"'
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ('[fixes.mine]\nahead_of = "instal-absent"\nsummary = "Ask us"', "must name another fix"),
+        ('[fixes.mine]\nahead_of = "mine"\nsummary = "Ask us"', "must name another fix"),
+        ('[fixes.mine]\npip = ["acme"]', "fixes.mine needs a `summary`"),
+        ('[fixes.reboot]\nsummary = "Ask us"', "another fix has this name"),
+        ('[fixes.cupy-absent]\nsummary = "Ask us"', "another fix has this name"),
+    ],
+)
+def test_a_mistake_in_a_projects_cure_is_refused(tmp_path, rows, message):
     facts = {"CUDAFIT_FACTS": str(write_files(tmp_path, {"projects/acme.toml": rows}))}
-    assert_refused(run("explain", input="No module named 'acme'", env=facts), "instal-absent")
+    assert_refused(run("explain", input="No module named 'acme'", env=facts), message)
 
 
 def test_a_cause_takes_one_rule_file_and_one_row(make, tmp_path):

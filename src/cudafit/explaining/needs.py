@@ -149,7 +149,7 @@ def _other_release(values: Values) -> Values:
 def _companion(values: Values) -> Values:
     """Returns the values for torch's index, and the companion's release that goes with torch."""
     row, torch = known_packages().get(values.get("user", "")), version_of(values, "torch_version")
-    found = _torch_for_gpu(values)
+    found = _torch_for_gpu(values) | _torch_for_old_machine(values)
     if tag := values.get("cuda_tag") or values.get("framework_cuda", "").replace(".", ""):
         found["torch_index"] = f"{families()['torch'].site}/cu{tag}"
     if row and row.kind == "companion" and torch and torch[1:]:
@@ -172,6 +172,24 @@ def _torch_for_gpu(values: Values) -> Values:
         "usual_build": usual,
         "old_build": family.variant_for_old_gpus,
     }
+
+
+def _torch_for_old_machine(values: Values) -> Values:
+    """Returns the values for a build of torch that suits, where the usual one does not."""
+    arch, driver_cuda = int(values.get("arch", 0)), version_of(values, "driver_cuda")
+    # With no pin, pip takes each variant's last release.
+    by_age = sorted(builds("torch"), key=lambda build: parse_version(build.releases[1]))
+    last = {build.variant: build for build in by_age}
+    suited = [
+        build
+        for build in last.values()
+        if not arch or min(build.sass) <= arch
+        if not driver_cuda or parse_version(build.cuda)[0] <= driver_cuda[0]
+    ]
+    if not suited or last[families()["torch"].usual_variant] in suited:
+        return {}
+    best = max(suited, key=lambda build: parse_version(build.cuda))
+    return {"suited_build": best.variant, "suited_index": best.index}
 
 
 def _limits(values: Values) -> Values:

@@ -8,7 +8,6 @@ from msgspec import Struct, to_builtins
 from cudafit.facts.loading import load_table
 from cudafit.facts.project import projects
 from cudafit.facts.project_records import AdviceRow
-from cudafit.model.errors import CudafitError
 from cudafit.model.findings import Cause
 
 
@@ -34,11 +33,7 @@ class Advice(Struct, frozen=True, forbid_unknown_fields=True):
 def advice() -> Advice:
     """Returns advice.toml with the projects' rows added. A user's advice.toml may change any."""
     own = {name: row for facts in projects().values() for name, row in facts.fixes.items()}
-    table = load_table("advice", Advice, additions={"fixes": to_builtins(own)})
-    for name, row in table.fixes.items():
-        if row.ahead_of and row.ahead_of not in table.fixes:
-            raise CudafitError(f"fix {name} refers to {row.ahead_of}, which no table has")
-    return table
+    return load_table("advice", Advice, additions={"fixes": to_builtins(own)})
 
 
 def advice_row(name: str) -> AdviceRow | None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +24,15 @@ def overlay_folder() -> Path:
     return Path(os.environ.get("CUDAFIT_FACTS") or user_config_path("cudafit") / "facts")
 
 
+def projects_folder() -> Path:
+    """Returns the folder of the user's files for single projects, in any letter case."""
+    with suppress(OSError):
+        for path in sorted(overlay_folder().iterdir(), reverse=True):
+            if path.name.lower() == "projects":
+                return path
+    return overlay_folder() / "projects"
+
+
 def load_table(name: str, shape: type[T], additions: dict[str, Any] | None = None) -> T:
     """Returns `tables/<name>.toml` and any additions, under the user's file of that name."""
     table = merged(read_toml(_TABLES / f"{name}.toml"), additions or {})
@@ -43,6 +52,8 @@ def overlays_in(folder: Path) -> dict[str, Path]:
     try:
         names = sorted(os.listdir(folder))
     except OSError as error:
+        if folder == overlay_folder() and folder.suffix.lower() == ".toml":
+            raise CudafitError(f"{folder}: CUDAFIT_FACTS must name a folder, not a file") from None
         # The usual folder may lie in a home that is another user's.
         if isinstance(error, PermissionError) and os.environ.get("CUDAFIT_FACTS"):
             raise CudafitError(f"{folder}: {error.strerror}") from None

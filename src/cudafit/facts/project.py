@@ -13,9 +13,11 @@ from msgspec.structs import replace
 from cudafit.facts.loading import (
     errors_naming,
     is_table,
+    load_table,
     merged,
     overlay_folder,
     overlays_in,
+    projects_folder,
     read_overlay,
     read_toml,
 )
@@ -38,6 +40,8 @@ def projects() -> dict[str, ProjectFacts]:
             for name, change in list(changes):
                 tables[name] = merged(tables.get(name, {}), as_meant(change))
                 found[name] = _project_record(name, tables[name])
+                if "fixes" in change:
+                    _check_fixes(name, found)
     return found
 
 
@@ -79,10 +83,26 @@ def _overlays(tables: dict[str, Any]) -> Iterator[tuple[Path, Iterable[tuple[str
             yield path, changes
         elif not is_table(name):
             _refuse_if_misplaced(path)
-    for name, path in overlays_in(overlay_folder() / "projects").items():
+    for name, path in overlays_in(projects_folder()).items():
         with errors_naming(path):
             changes = [(name, read_overlay(path))]
         yield path, changes
+
+
+def _check_fixes(project: str, known: dict[str, ProjectFacts]) -> None:
+    """Raises ValidationError if one of a project's fixes is incomplete, or has another's name."""
+    others = {name for key, facts in known.items() if key != project for name in facts.fixes}
+    others.update(load_table("advice", dict[str, Any])["fixes"])
+    own = known[project].fixes
+    for name, row in own.items():
+        if name in others:
+            raise msgspec.ValidationError(f"fixes.{name}: another fix has this name")
+        if not row.summary:
+            raise msgspec.ValidationError(f"fixes.{name} needs a `summary`")
+        if row.ahead_of and row.ahead_of not in others | (own.keys() - {name}):
+            raise msgspec.ValidationError(
+                f"fixes.{name}.ahead_of is {row.ahead_of!r}, and must name another fix"
+            )
 
 
 def _refuse_if_misplaced(path: Path) -> None:

@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from posixpath import basename, join
+from posixpath import join
 
 from cudafit.files.tree import Tree
 from cudafit.formats.binary import may_be_binary
@@ -16,7 +16,7 @@ from cudafit.model.artifact import DirectUrl
 from cudafit.model.binary import Binary
 from cudafit.model.text import normalised
 from cudafit.packages.claims import Claim, forget_losses, settle_claims
-from cudafit.packages.site import Distribution, binaries_below
+from cudafit.packages.site import Distribution, possible_binaries_below
 
 _HEADER = re.compile(r"^([\w-]+):[ \t]*(.*?)\r?$", re.MULTILINE)
 _BLANK_LINE = re.compile(r"\r?\n\r?\n")
@@ -47,7 +47,8 @@ def find_distributions(tree: Tree, folder: str) -> list[Distribution]:
 
     Binaries that no distribution lists are grouped by the top folder that they are in.
     """
-    unclaimed = binaries_below(tree, folder)
+    listed_at = possible_binaries_below(tree, folder)
+    unclaimed = tree.binaries(sorted(listed_at))
     binaries = dict(unclaimed)
     packages: dict[str, Distribution] = {}
     claims = []
@@ -76,8 +77,7 @@ def find_distributions(tree: Tree, folder: str) -> list[Distribution]:
     for package in repeated:  # one of the records is left from another release
         forget_losses(package)
     for path, binary in unclaimed.items():
-        inside = path.removeprefix(folder.rstrip("/") + "/")
-        top = basename(path) if inside == path else inside.partition("/")[0]
+        top = listed_at[path].removeprefix(folder.rstrip("/") + "/").partition("/")[0]
         name = normalised(top.partition(".")[0] or top)
         stray = Distribution(name, folder, kind="python", modules=(top.partition(".")[0],))
         packages.setdefault(name, stray).binaries[path] = binary

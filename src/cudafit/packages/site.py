@@ -217,17 +217,23 @@ class Site:
 
 
 def binaries_below(tree: Tree, folder: str) -> dict[str, Binary]:
-    """Returns the binaries below a folder, by their real paths.
+    """Returns the binaries below a folder, by their real paths."""
+    return tree.binaries(sorted(possible_binaries_below(tree, folder)))
+
+
+def possible_binaries_below(tree: Tree, folder: str) -> dict[str, str]:
+    """Returns the real path of each file that may be a binary, with a path of it in the folder.
 
     A link counts where it leads to a file, as in a linked environment.
     """
-    paths = []
+    paths: dict[str, str] = {}
     for path, kind in tree.walk(folder, _SKIPPED_FOLDERS):
         if may_be_binary(path.rpartition("/")[2]):
-            real = path if kind == "file" else tree.resolve(path)
-            if real and (kind == "file" or tree.kind(real) == "file"):
-                paths.append(real)
-    return tree.binaries(sorted(set(paths)))
+            if kind == "file":
+                paths[path] = path
+            elif (real := tree.resolve(path)) and tree.kind(real) == "file":
+                paths.setdefault(real, path)
+    return paths
 
 
 def _os_of(path: str, binary: Binary) -> Os | None:
