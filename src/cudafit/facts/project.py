@@ -41,7 +41,7 @@ def projects() -> dict[str, ProjectFacts]:
                 tables[name] = merged(tables.get(name, {}), as_meant(change))
                 found[name] = _project_record(name, tables[name])
                 if "fixes" in change:
-                    _check_fixes(name, found)
+                    _check_fixes(name, change["fixes"], found)
     return found
 
 
@@ -89,12 +89,13 @@ def _overlays(tables: dict[str, Any]) -> Iterator[tuple[Path, Iterable[tuple[str
         yield path, changes
 
 
-def _check_fixes(project: str, known: dict[str, ProjectFacts]) -> None:
-    """Raises ValidationError if one of a project's fixes is incomplete, or has another's name."""
+def _check_fixes(project: str, names: Iterable[str], known: dict[str, ProjectFacts]) -> None:
+    """Raises ValidationError if one of these fixes is incomplete, or has another's name."""
     others = {name for key, facts in known.items() if key != project for name in facts.fixes}
     others.update(load_table("advice", dict[str, Any])["fixes"])
     own = known[project].fixes
-    for name, row in own.items():
+    for name in names:
+        row = own[name]
         if name in others:
             raise msgspec.ValidationError(f"fixes.{name}: another fix has this name")
         if not row.summary:
