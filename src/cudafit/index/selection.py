@@ -9,7 +9,6 @@ from copy import copy
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -267,7 +266,7 @@ class Resolver:
             version = Version(pin.version)
             links += (o.link for o in page if not o.link.digests and o.version == version)
         files += [(_state_of(link.url), (), False) for link in links if not link.digests]
-        return hashlib.sha256(msgspec.msgpack.encode(files)).hexdigest()
+        return hashlib.sha256(repr(files).encode()).hexdigest()
 
     def file_of(self, pin: Pin, hashes: Collection[str] = ()) -> ResolvedFile:
         """Returns the file that an installer would take for a pin, held to the user's hashes."""

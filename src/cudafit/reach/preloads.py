@@ -109,13 +109,14 @@ class Preloads:
         if owner is self._package:
             return bool(loaders) or not (self._site.installed or self._imported.is_read)
         # NVIDIA's wheels hold no Python to load them; other library wheels usually do.
-        if owner.name in self._dependencies and not is_nvidias:
+        if owner.name in self.dependencies and not is_nvidias:
             return True
         signs: tuple[str, ...] = ("nvidia", "pathfinder", split_soname(name)[0].removeprefix("lib"))
-        if owner.name in self._dependencies:
+        if owner.name in self.dependencies:
             signs += ("preload",)  # the paths may be in a file of data
         return any(sign in source.text for source in loaders for sign in signs)
 
     @cached_property
-    def _dependencies(self) -> set[str]:
+    def dependencies(self) -> set[str]:
+        """The names of all that the package may need, directly or through others."""
         return self._site.required_by(self._package)

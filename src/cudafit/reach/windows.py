@@ -233,7 +233,7 @@ class WindowsReach(Reach):
 
     def _imports(self, other: Distribution) -> bool:
         """Whether the package requires or imports the other."""
-        is_required = other.name in self._site.required_by(self._package)
+        is_required = other.name in self._preloads.dependencies
         return is_required or other.name in self._imported.packages
 
     def _source_of(self, package: Distribution) -> LoaderSource:
